@@ -1,0 +1,33 @@
+"""What a demand source reports. A source that cannot be read reports nothing: that is unknown demand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """One of our instances, as the source of work sees it."""
+
+    held: int = 0  # jobs it has claimed and not finished
+    cordoned: bool = False
+    holds_intake: bool = False  # it runs the task that fetches work for the whole cluster
+    completed_last_hour: int | None = None
+    errors_last_hour: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    target_per_hour: float | None = None  # a rate asked for outright; without it the queue sizes the fleet
+    pending: int = 0
+    running: int = 0  # held by our instances
+    oldest_wait: float = 0.0
+    throughput_15m: float = 0.0  # per hour, by our instances alone, so other workers' share is left out
+    throughput_1h: float = 0.0
+    arriving_soon: int = 0  # due within about one startup
+    arriving_later: int = 0
+    saturated: bool = False  # a capped queue stays full: demand is at least capacity, by an unknown amount
+    deadline: float | None = None  # jobs are lost when they wait longer than this
+    needs_worker: bool = False  # the source would be stranded without one of ours
+    can_cordon: bool = False
+    workers: Mapping[int, Worker] | None = None  # live ones by instance id; None if the source cannot tell
+    note: str = ""  # a limitation that the operator should know, such as a read-only database user

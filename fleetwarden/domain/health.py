@@ -1,0 +1,90 @@
+"""What probes and diagnoses say about an instance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+BOOTING = "booting"  # the phase of every workload until its container has answered
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """One light look over SSH. With `error` set nothing was seen, and only `host_key` has a meaning."""
+
+    error: str | None = None  # refused, timeout, auth, host_key, no_address or unreadable
+    host_key: str | None = None  # fingerprint, reported until it is pinned
+    phase: str = BOOTING
+    serving: bool = False  # in the profile's last phase
+    # The phase's own progress signals, a few numbers that only real progress takes to a new high,
+    # across restarts too. While serving, only valid work raises them.
+    marks: Mapping[str, float] = field(default_factory=dict)
+    daemon_up: bool | None = None
+    busy: int | None = None  # jobs inside the daemon
+    completed: int | None = None  # valid jobs since the daemon started
+    bench_rate: float | None = None
+    downloaded_gb: float | None = None
+    warning: str | None = None  # a kind of fault that showed after the last progress
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """What the fleet's rounds have measured of an instance. Time in which we saw nothing is in no figure."""
+
+    phase: str = BOOTING
+    marks: Mapping[str, float] = field(default_factory=dict)  # high-water marks in this phase
+    stalled_for: float = 0.0  # covered by successful probes that had work due and showed no progress
+    status_for: float = 0.0  # covered by listings with the same provider status and message
+    work_due: bool | None = None
+    registered: bool | None = None  # whether the source of work knows it; None if the source cannot tell
+    stopped_by_us: bool = False
+
+
+class Verdict(StrEnum):
+    HEALTHY = "healthy"
+    PROGRESSING = "progressing"
+    DEGRADED = "degraded"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+class Scope(StrEnum):
+    INSTANCE = "instance"
+    FLEET = "fleet"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A judgement of one snapshot of evidence."""
+
+    verdict: Verdict
+    cause: str  # one short line
+    scope: Scope | None = None  # set when failed
+    kind: str = ""  # the same fault has the same kind on every machine
+    hardware: bool = False  # the host's own fault: never the fleet's, and no restart cures it
+    citations: tuple[str, ...] = ()  # each was found verbatim in the evidence
+    judge: str = "rules"  # or "model"
+    dissent: str = ""  # what the other judge said, when they disagreed
+
+    @property
+    def may_destroy(self) -> bool:
+        """Whether the ground "failed" holds on this evidence."""
+        return self.verdict is Verdict.FAILED and self.scope is Scope.INSTANCE and bool(self.citations)
+
+
+@dataclass(frozen=True, slots=True)
+class DiagnosisRequest:
+    fleet_name: str
+    instance_id: int
+    why: str = ""
+    watch: Watch | None = None
+    host_key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """What the fleet keeps of a finished DiagnoseWorkflow. The evidence stays in the child's history."""
+
+    id: str  # the child's workflow id
+    instance_id: int
+    at: float
+    finding: Finding
