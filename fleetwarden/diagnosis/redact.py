@@ -1,0 +1,61 @@
+"""Takes secrets out of outside text. Redact first and cut afterwards: half a secret is not recognised."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+MASK = "[redacted]"
+SHORTEST = 4  # masking anything shorter would give it away, and spoil every log
+WHOLE_WORD_BELOW = 8
+BASE64_LINE = 64
+
+_LOGIN_PASSWORD = re.compile(r"""(?:^|\s)(?:-p|--password)[ =]+(?:"([^"]+)"|'([^']+)'|(\S+))""")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
+_NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|private|secret|tunnel)[_-]?key)"
+_VALUE = r"""(?:\\?"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&]+)"""
+_KEY_BODY = r"(?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})*"
+# Group 1 of each stays, and the rest of the match goes.
+_SHAPES = (
+    _URL_PASSWORD,
+    re.compile(rf"({_NAME}=){_VALUE}", re.IGNORECASE),
+    re.compile(rf"""({_NAME}\\?["']: ?)(?=\\?["']){_VALUE}""", re.IGNORECASE),
+    # In prose, "token: expired" names a fault. A value has a digit in it.
+    re.compile(rf"({_NAME}: +)(?=\S{{0,60}}\d)(?=\S{{6}}){_VALUE}", re.IGNORECASE),
+    re.compile(rf"(--[\w-]{{0,40}}?{_NAME} +)(?!-){_VALUE}", re.IGNORECASE),
+    re.compile(r"(authorization: *\w+ +|bearer +(?=\S{0,60}\d|\S{20}))[\w.~+/=-]{8,}", re.IGNORECASE),
+    re.compile(rf"(-----BEGIN [A-Z ]{{0,20}}PRIVATE KEY-----){_KEY_BODY}(?:\s+[A-Za-z0-9+/=]+(?=\s+-----))?"),
+    # The end of a key whose beginning has left the log's tail.
+    re.compile(r"\A()(?:[A-Za-z0-9+/=]+\n)+(?=-----END [A-Z ]{0,20}PRIVATE KEY)"),
+    re.compile(r"()\b(?:sk-|hf_|ghp_|github_pat_|dckr_pat_)[\w-]{20,}"),
+)
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        forms = {form for secret in secrets for form in _forms(secret.strip()) if len(form) >= SHORTEST}
+        self._known = sorted(forms, key=lambda form: (-len(form), form))
+
+    def __call__(self, text: str) -> str:
+        for form in self._known:
+            if len(form) >= WHOLE_WORD_BELOW:
+                text = text.replace(form, MASK)
+            elif form in text:
+                text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
+        for shape in _SHAPES:
+            text = shape.sub(rf"\1{MASK}", text)
+        return text
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """The ways in which a secret, or a part that is secret by itself, may be printed."""
+    parts = [secret, *(line.strip() for line in secret.splitlines() if not line.startswith("-----"))]
+    parts += [word for word in secret.split() if "://" in word]
+    parts += [password for _, password in _URL_PASSWORD.findall(secret)]
+    parts += ["".join(quotings) for quotings in _LOGIN_PASSWORD.findall(secret)]
+    for part in parts:
+        yield from (part, quote(part, safe=""), json.dumps(part)[1:-1])
+    if len(secret) >= SHORTEST:
+        encoded = base64.b64encode(secret.encode()).decode()  # how a long value travels to an instance
+        yield from re.findall(rf".{{{WHOLE_WORD_BELOW},{BASE64_LINE}}}", encoded)
