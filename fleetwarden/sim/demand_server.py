@@ -1,0 +1,57 @@
+"""The world's queue behind the protocol of the `http` demand source."""
+
+import asyncio
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from fleetwarden.clock import Clock
+from fleetwarden.sim.demand import demand_of
+from fleetwarden.sim.world import World
+
+
+class _Cordon(BaseModel):
+    instance_id: int
+    cordoned: bool
+
+
+class DemandServer:
+    def __init__(self, world: World, clock: Clock, *, market: bool = False, delay: float = 0.0) -> None:
+        """`delay` is real time, added to every request."""
+        self._world = world
+        self._clock = clock
+        self._market = market
+        self._delay = delay
+        app = web.Application()
+        app.add_routes([web.get("/demand", self._demand), web.post("/cordon", self._cordon)])
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+
+    async def start(self, port: int = 0) -> str:
+        """Returns the base URL."""
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", port).start()
+        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def aclose(self) -> None:
+        await self._runner.cleanup()
+
+    async def _reach_database(self) -> None:
+        await asyncio.sleep(self._delay)
+        self._world.advance_to(self._clock.now())
+        if self._world.database_down:
+            raise web.HTTPServiceUnavailable(text="the database is down")
+
+    async def _demand(self, _: web.Request) -> web.Response:
+        await self._reach_database()
+        return web.json_response(body=to_json(demand_of(self._world, self._market)))
+
+    async def _cordon(self, request: web.Request) -> web.Response:
+        try:
+            order = _Cordon.model_validate_json(await request.read())
+        except ValidationError:
+            raise web.HTTPBadRequest(text="expected instance_id and cordoned") from None
+        await self._reach_database()
+        if node := self._world.nodes.get(order.instance_id):
+            node.cordoned = order.cordoned
+        return web.Response(status=204)
