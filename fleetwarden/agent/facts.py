@@ -1,0 +1,178 @@
+"""The fleet in short lines, the most important first. Whatever a host may have written is quoted."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fleetwarden.agent.tools import TOOLS
+from fleetwarden.clients.llm_prompt import quoted
+from fleetwarden.domain.actions import Action, Call
+from fleetwarden.domain.demand import Demand
+from fleetwarden.domain.health import Verdict
+from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.machines import machine_table
+from fleetwarden.domain.market import Host, RankedOffer
+from fleetwarden.domain.messages import Advice
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.text import one_line
+from fleetwarden.domain.units import rough_duration
+
+
+def situation(state: FleetState, policy: Policy) -> Iterator[str]:
+    if state.paused:
+        yield "The fleet is paused: every action is refused."
+    if state.dry_run:
+        yield "Dry run: calls are checked and recorded, and change nothing."
+    if not state.listing_known:
+        yield "The provider's listing is unknown: nothing can be launched or removed."
+    if state.fault:
+        yield f"Fleet fault, launches held, replacing cures nothing: {quoted(state.fault.cause)}"
+    if state.breaker_latched_at is not None:
+        yield "The breaker is latched: no removal as failed or uneconomic until a person resets it."
+    yield _demand(state.demand)
+    if state.launches:
+        yield f"Already launched and not yet listed below: {len(state.launches)}."
+    limits = policy.limits
+    used = sum(at > state.now - limits.launch_window for at in state.launch_times)
+    yield f"Launches and starts allowed now: {max(0, limits.max_launches - used)}."
+    if policy.min_instances:
+        yield f"Instances to keep whatever the demand: {policy.min_instances}."
+    if limits.max_cost_per_proof is not None:
+        yield f"Most allowed cost: ${limits.max_cost_per_proof:g}/{policy.workload.unit}."
+    if state.credit is not None:
+        yield f"Credit: ${state.credit:.2f}."
+    for service, problem in state.problems.items():
+        yield f"Could not read {service}: {quoted(problem, 120)}"
+
+
+def _demand(demand: Demand | None) -> str:
+    if demand is None:
+        return "Demand is unknown, which is not zero. Only the minimum is kept up."
+    if demand.target_per_hour is not None:
+        return f"Demand: {demand.target_per_hour:.0f}/hr."
+    return (
+        f"Demand: {demand.pending} waiting (oldest {rough_duration(demand.oldest_wait)}), "
+        f"{demand.running} in work, {demand.arriving_soon} due soon, {demand.arriving_later} later; "
+        f"done {demand.throughput_1h:.0f} in the last hour."
+        + (" The queue is capped and full, so true demand is higher." if demand.saturated else "")
+    )
+
+
+def advice_lines(advice: Advice) -> list[str]:
+    calls = [_advised(call) for call in advice.calls if call.action in TOOLS]
+    unmet = [f"Held below demand by: {one_line(advice.unmet)}"] if advice.unmet else []
+    return [one_line(advice.arithmetic, 600), *(calls or ["It advises no action."]), *unmet]
+
+
+def _advised(call: Call) -> str:
+    key = "offer_id" if call.action is Action.LAUNCH else "instance_id"
+    argument = f"text={quoted(call.text)}" if call.text else f"{key}={call.target}"
+    return (
+        f"- {TOOLS[call.action].name}({argument}) {quoted(call.reason, 120) if call.reason else ''}".strip()
+    )
+
+
+def instance_lines(state: FleetState, advice: Advice, policy: Policy) -> list[str]:
+    advised = {call.target for call in advice.calls if call.action is not Action.LAUNCH}
+
+    def urgency(instance: Instance) -> tuple[bool, bool, bool, bool, float]:
+        troubled = instance.watch.stalled_for > 0 or instance.blind_since is not None
+        value = instance.rate / max(instance.cost_per_hour, 1e-6)
+        serving = instance.stage is Stage.SERVING
+        return not instance.failed, instance.id not in advised, not troubled, serving, value
+
+    return [
+        f"- {instance.id} {', '.join(_describe(instance, state, policy))}"
+        for instance in sorted(state.instances.values(), key=urgency)
+    ]
+
+
+def stage_counts(state: FleetState) -> str:
+    counts = Counter(instance.stage.value for instance in state.instances.values())
+    return ", ".join(f"{count} {stage}" for stage, count in sorted(counts.items())) or "none"
+
+
+def _describe(instance: Instance, state: FleetState, policy: Policy) -> Iterator[str]:
+    starting = instance.stage is Stage.STARTING
+    yield f"starting ({one_line(instance.watch.phase, 30)})" if starting else instance.stage.value
+    yield f"{instance.rate:.0f}/hr" + (" expected" if instance.measured_rate is None else "")
+    yield f"${instance.cost_per_hour:.2f}/hr"
+    yield _machine(instance.host)
+    if starting or instance.stage is Stage.SERVING:
+        yield from _activity(instance, state.now, policy)
+    else:
+        yield f"for {rough_duration(state.now - instance.stage_since)}"
+    if instance.diagnosis:
+        yield _verdict(instance, state.now)
+    if instance.restarts:
+        yield f"restarted {instance.restarts}x"
+    if instance.pinned:
+        yield "pinned"
+    if instance.leaving:
+        yield f"leaving ({instance.leaving.action})"
+    elif instance.id in state.approvals:
+        yield "removal awaits approval"
+
+
+def _activity(instance: Instance, now: float, policy: Policy) -> Iterator[str]:
+    watch, rental = instance.watch, instance.rental
+    if rental.status != "running":
+        status = quoted(f"{rental.status} {rental.status_msg}", 60)
+        yield f"provider says {status} for {rough_duration(watch.status_for)}"
+    elif instance.blind_since is not None:
+        yield f"not seen for {rough_duration(now - instance.blind_since)}"
+    elif watch.stalled_for:
+        limit = policy.workload.stall_limits.get(watch.phase)
+        normal = f" (a stall is {rough_duration(limit)})" if limit else ""
+        yield f"no progress for {rough_duration(watch.stalled_for)}{normal}"
+    elif instance.stage is Stage.SERVING and watch.work_due is False:
+        yield "no work due"
+    elif instance.progressed_at:
+        yield "advancing"
+    if instance.probe and instance.probe.warning:
+        yield f"warning {quoted(instance.probe.warning, 40)}"
+
+
+def _verdict(instance: Instance, now: float) -> str:
+    assert instance.diagnosis
+    finding = instance.diagnosis.finding
+    scope = f" ({finding.scope} scope)" if finding.scope else ""
+    text = f"verdict {finding.verdict}{scope} {rough_duration(now - instance.diagnosis.at)} ago"
+    if finding.verdict in (Verdict.HEALTHY, Verdict.PROGRESSING):
+        return text
+    outdated = finding.verdict is Verdict.FAILED and not instance.failed
+    return f"{text} {quoted(finding.cause, 90)}" + (" but has advanced since" if outdated else "")
+
+
+def _machine(host: Host) -> str:
+    count = f"{host.num_gpus}x " if host.num_gpus > 1 else ""
+    return f"machine {host.machine_id} {count}{quoted(host.gpu_name, 24)}"
+
+
+def offer_lines(state: FleetState, advice: Advice, policy: Policy) -> list[str]:
+    advised = {call.target for call in advice.calls if call.action is Action.LAUNCH}
+    offers = sorted(state.offers, key=lambda ranked: ranked.offer.id not in advised)
+    return [_offer(ranked, policy.workload.unit) for ranked in offers]
+
+
+def _offer(ranked: RankedOffer, unit: str) -> str:
+    host = ranked.offer.host
+    return (
+        f"- offer {ranked.offer.id}: ${ranked.cost_per_proof:.4f}/{unit}, {ranked.rate:.0f}/hr, "
+        f"${host.price_per_hour:.2f}/hr, ready in {rough_duration(ranked.startup)}, {_machine(host)}"
+    )
+
+
+def alert_lines(state: FleetState) -> list[str]:
+    alerts = sorted(state.alerts.values(), key=lambda alert: (alert.acknowledged, -alert.raised_at))
+    return [f"- {quoted(a.text, 160)}" + (" (acknowledged)" if a.acknowledged else "") for a in alerts]
+
+
+def record_lines(state: FleetState, policy: Policy) -> list[str]:
+    """The table of `fleetwarden machines`, for the machines on offer or in use. Its head is one item."""
+    hosts = [ranked.offer.host for ranked in state.offers] + [i.host for i in state.instances.values()]
+    known = [host.machine_id for host in hosts if host.machine_id in state.records]
+    if not known:
+        return []
+    lines = machine_table(state, policy, list(dict.fromkeys(known))).splitlines()
+    return ["\n".join(lines[:3]), *lines[3:]]

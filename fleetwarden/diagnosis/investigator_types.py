@@ -1,0 +1,22 @@
+"""What passes between the steps of the diagnosis sub-agent. Workflow code may import it."""
+
+from dataclasses import dataclass
+
+from fleetwarden.domain.conversation import Message
+from fleetwarden.domain.health import Finding
+
+
+@dataclass(frozen=True, slots=True)
+class Inquiry:
+    """The model's calls so far and their results, without the evidence."""
+
+    messages: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class InquiryStep:
+    inquiry: Inquiry
+    summary: str  # one line on what the model did
+    done: bool
+    finding: Finding | None = None  # as the model gave it: its citations are yet to be checked
+    error: str | None = None  # why there is no finding
