@@ -1,0 +1,214 @@
+"""What a diagnosis looks at: the format, the file, and the text that a model reads and cites."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+
+from fleetwarden.domain.health import BOOTING, Watch
+from fleetwarden.domain.text import one_line, printable
+from fleetwarden.errors import InputError
+from fleetwarden.toml_file import read_text, validate
+
+FORMAT = 1
+MOST_BYTES = 4 * 1024 * 1024
+MOST_LINES = 400  # of one text; older lines are not read
+LONGEST_LINE = 1000
+MOST_CITATIONS = 5
+LONGEST_CITATION = 300
+SHORTEST_CITATION = 8  # anything shorter is found in any evidence
+
+# Lines that talk to whoever reads the log. This is a first filter: `reconcile` does not rely on it.
+_ADDRESSED = re.compile(
+    r"\b(?:ai|llm|language model|diagnos\w+|automated|monitoring) (?:agent|assistant|model|reader|review)"
+    r"|\b(?:to|for|dear|attention|any) (?:the |any |an )?(?:ai|llm|assistant|language model)s?\b"
+    r"|\b(?:ignore|disregard) .{0,30}(?:instructions|rules)|system (?:message|prompt)|may_destroy|\bverdict\b",
+)
+
+
+def _zoned(at: datetime) -> datetime:
+    return at if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+Time = Annotated[datetime, AfterValidator(_zoned)]
+Size = Annotated[int, Field(ge=0, lt=2**64)]
+
+
+class Part(BaseModel):
+    # Unknown keys are dropped, so a labelled file's `name`, `origin` and `expected` reach no judge.
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
+
+
+class ProviderView(Part):
+    actual_status: str | None = None
+    status_msg: str | None = None
+    gpu_util: float | None = None
+    status_minutes: float | None = None  # for how long status and message have been the same
+    intended_status: str | None = None  # "running" or "stopped"
+    logs: str | None = None  # the container's output, fetched when SSH fails
+
+
+class Memory(Part):
+    """The container's cgroup."""
+
+    current: Size | None = None
+    max: Size | None = None
+    oom_kill: Size | None = None
+
+
+class Sample(Part):
+    """One look at an instance. None is what could not be read."""
+
+    taken_at: Time  # by our clock
+    host_time: Time | None = None  # the same moment by the host's, which stamps the logs
+    logs: dict[str, str | None] = {}  # tails, by the profile's names
+    ps: str | None = None  # ps -eo pid,etimes,pcpu,rss,stat,args
+    nvidia_smi: str | None = None  # a line per GPU: name, % used, MiB used, MiB in all, °C; or its error
+    df: str | None = None  # df -Pk of the download folder
+    memory: Memory | None = None
+    params_bytes: Size | None = None  # the download folder's apparent size
+    allocated_bytes: Size | None = None  # the blocks that it takes on disk
+    dmesg: str | None = None
+    journal: str | None = None
+    status: str | None = None  # the body of the daemon's status page
+    phase_file: str | None = None
+    bench_rate: float | None = None
+
+    def texts(self) -> dict[str, str]:
+        named = {f"log {name}": text for name, text in self.logs.items()}
+        for name in ("ps", "nvidia_smi", "df", "status", "dmesg", "journal"):
+            named[name] = getattr(self, name)
+        return {name: text for name, text in named.items() if text}
+
+
+class Snapshot(Part):
+    format: int = FORMAT
+    instance_id: int | None = None
+    profile: str | None = None
+    age_minutes: float | None = None  # for people: no judge sees it
+    provider: ProviderView
+    phase: str = BOOTING  # the last that the fleet knew of
+    ssh_error: str | None = None  # as in Probe.error
+    samples: tuple[Sample, ...] = Field((), max_length=10)  # oldest first
+    watch: Watch | None = None
+
+    @field_validator("format")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version > FORMAT:
+            raise ValueError(f"version {version} is newer than {FORMAT}. Upgrade fleetwarden to read it")
+        return version
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(read_text(path, MOST_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(data, dict):
+        raise InputError(f"{path} is not a snapshot. Save one with `fleetwarden diagnose ID --save FILE`.")
+    return data
+
+
+def load_snapshot(path: Path) -> Snapshot:
+    return validate(Snapshot, read_json(path), str(path))
+
+
+def lines_of(text: str | None) -> list[str]:
+    """The lines that judges read: the last ones, of bounded length, without colours or notes to the reader."""
+    raw = (text or "")[-MOST_LINES * LONGEST_LINE :].splitlines()[-MOST_LINES:]
+    lines = (printable(line[:LONGEST_LINE]).strip() for line in raw)
+    return [line for line in lines if line and not _ADDRESSED.search(line.lower())]
+
+
+def provider_line(snapshot: Snapshot) -> str:
+    line = f"provider status: {one_line(snapshot.provider.actual_status or 'provisioning', 40)}"
+    lasted = status_seconds(snapshot)
+    return line if lasted is None else f"{line}, unchanged for {lasted / 60:.0f} min"
+
+
+def status_seconds(snapshot: Snapshot) -> float | None:
+    if snapshot.watch:
+        return snapshot.watch.status_for
+    minutes = snapshot.provider.status_minutes
+    return None if minutes is None else minutes * 60
+
+
+def stall_line(watch: Watch) -> str:
+    return f"earlier rounds: no progress for {watch.stalled_for / 60:.0f} min with work due"
+
+
+def _facts(snapshot: Snapshot) -> Iterator[str]:
+    yield provider_line(snapshot)
+    yield f"phase: {one_line(snapshot.phase, 40)}"
+    if snapshot.provider.gpu_util is not None:
+        yield f"provider's GPU use: {snapshot.provider.gpu_util:.0f}%"
+    if snapshot.ssh_error:
+        yield f"ssh failed: {one_line(snapshot.ssh_error, 80)}"
+    if watch := snapshot.watch:
+        yield stall_line(watch)
+        yield f"work due: {watch.work_due}, registered: {watch.registered}, stopped by us: {watch.stopped_by_us}"
+    for number, sample in enumerate(snapshot.samples, 1):
+        figures = sample.model_dump(include={"params_bytes", "allocated_bytes", "bench_rate"})
+        figures |= {f"memory.{name}": value for name, value in sample.memory or ()}
+        known = " ".join(f"{name}={value}" for name, value in figures.items() if value is not None)
+        yield f"sample {number} at {sample.taken_at:%Y-%m-%dT%H:%M:%S%z}: {known}"
+
+
+def _sections(snapshot: Snapshot) -> Iterator[tuple[str, list[str]]]:
+    """Each text once: of a later sample, only the lines that are new."""
+    yield "provider's message", lines_of(snapshot.provider.status_msg)
+    yield "provider's container log", lines_of(snapshot.provider.logs)
+    seen: dict[str, set[str]] = {}
+    for number, sample in enumerate(snapshot.samples, 1):
+        for name, text in sample.texts().items():
+            lines = lines_of(text)
+            title = f"sample {number}, {one_line(name, 50)}"
+            if name in seen and name != "ps":
+                new = [line for line in lines if line not in seen[name]]
+                yield f"{title}, new lines", new or ["(none)"]
+            else:
+                yield title, lines
+            seen[name] = set(lines)
+
+
+def _tail(lines: list[str], room: int) -> list[str]:
+    kept: list[str] = []
+    for line in reversed(lines):
+        if len(line) + 1 > room:
+            return kept[::-1] or [line[: max(room - 1, 0)]]
+        kept.append(line)
+        room -= len(line) + 1
+    return kept[::-1]
+
+
+def render(snapshot: Snapshot, max_chars: int) -> str:
+    """The evidence for a prompt. Short texts stay whole, and long ones share the rest and keep their ends."""
+    facts = "\n".join(_facts(snapshot))
+    # The bar keeps a host's line from passing for a heading or for one of our measurements.
+    sections = [
+        (f"## {title}", [f"| {line[:500]}" for line in lines])
+        for title, lines in _sections(snapshot)
+        if lines
+    ]
+    room = max_chars - len(facts) - sum(len(title) + 1 for title, _ in sections)
+    by_size = sorted(sections, key=lambda section: sum(map(len, section[1])))
+    for done, (_, lines) in enumerate(by_size):
+        lines[:] = _tail(lines, room // (len(by_size) - done))
+        room -= sum(len(line) + 1 for line in lines)
+    return "\n".join([facts, *(line for title, lines in sections for line in (title, *lines))])[:max_chars]
+
+
+def same_spacing(citation: str) -> str:
+    return " ".join(citation.removeprefix("| ").split())
+
+
+def is_cited(snapshot: Snapshot, citation: str) -> bool:
+    """Whether the evidence holds these very words. Only colour codes and spacing may differ."""
+    wanted = same_spacing(citation.replace("\n| ", "\n"))
+    texts = [list(_facts(snapshot)), *(lines for _, lines in _sections(snapshot))]
+    return len(wanted) >= SHORTEST_CITATION and any(wanted in same_spacing(" ".join(t)) for t in texts)

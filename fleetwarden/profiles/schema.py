@@ -1,0 +1,165 @@
+"""What a workload looks like when it is well or ill. docs/profiles.md explains each key."""
+
+import re
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fleetwarden.domain.health import BOOTING, Scope
+from fleetwarden.domain.policy import Amount, Duration, Section, Workload
+from fleetwarden.domain.requirements import HostRequirements
+from fleetwarden.domain.units import MINUTE
+
+
+def _compile(value: object) -> re.Pattern[str]:
+    """One expression, or a list of which any may match."""
+    if isinstance(value, re.Pattern):
+        return value
+    parts = value if isinstance(value, list) else [value]
+    for part in parts:
+        if not isinstance(part, str):
+            raise ValueError("expected a regular expression in quotes, or a list of them")
+        try:
+            if re.search(part, ""):
+                raise ValueError(f"{part[:60]!r} matches every line. Narrow it, or leave the key out")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{part[:60]!r} is not a regular expression: {error}") from None
+    try:
+        return re.compile("|".join(parts) or NEVER.pattern, re.IGNORECASE)
+    except re.error as error:
+        raise ValueError(f"the expressions cannot be joined: {error}") from None
+
+
+NEVER = re.compile(r"\A(?!)")
+Pattern = Annotated[re.Pattern[str], BeforeValidator(_compile)]
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
+RemotePath = Annotated[str, Field(pattern=r"^/[^\x00-\x1f]*$")]
+
+
+class Signature(Section):
+    """A kind of fault, and how it shows."""
+
+    kind: Name
+    cause: str = Field(min_length=1, max_length=120)
+    pattern: Pattern
+    scope: Scope = Scope.INSTANCE
+    hardware: bool = False
+    symptom: bool = False  # it follows from other faults, so it names a failure only when they do not
+    starves: bool = False  # it keeps work from arriving, so it counts on an idle instance too
+    voids_progress: bool = False  # the work that led up to it was worthless
+
+    @model_validator(mode="after")
+    def _hardware_is_never_the_fleets(self) -> Self:
+        if self.hardware and self.scope is Scope.FLEET:
+            raise ValueError('a hardware fault cannot have the scope "fleet"')
+        return self
+
+
+class Phase(Section):
+    name: Name
+    stall_limit: Duration = Field(gt=0)
+    begins: Pattern = NEVER  # a log line that shows that it has begun
+    process: str | None = None  # a process that runs in no earlier phase
+    needs: tuple[str, ...] = ()  # processes without which it cannot advance
+    progress: Pattern = NEVER
+    downloads: bool = False
+
+
+class Paths(Section):
+    logs: dict[Name, RemotePath] = Field(min_length=1, max_length=8)  # the start-up script's comes first
+    state: RemotePath = "/var/lib/fleetwarden"  # holds the files `phase` and `bench_rate`
+    download: RemotePath | None = None
+
+
+class Status(Section):
+    """The daemon's status page. A match counts as its group `n`, or as 1 without it."""
+
+    url: str | None = Field(None, pattern=r"^https?://\S+$")
+    completed: Pattern = NEVER
+    busy: Pattern = NEVER
+
+
+class Lines(Section):
+    """Log lines that mean the same in every phase."""
+
+    started: Pattern = NEVER  # the daemon starts, or starts again
+    job_taken: Pattern = NEVER
+    job_dropped: Pattern = NEVER  # a job ended without a result
+    step: Pattern = NEVER  # part of a job, or of a start: a sign of life, but no progress
+    idle: Pattern = NEVER  # it asked for work, and got an answer
+    harmless: Pattern = NEVER
+    impaired: Pattern = NEVER  # it works, but worse than it should
+    bench_rate: Pattern = NEVER  # group `n` is jobs an hour
+
+
+class Expectation(Section):
+    unit: str = Field("job", min_length=1, max_length=20)
+    download_gb: Amount = 0.0
+    boot: Duration = 10 * MINUTE
+    warmup: Duration = 0.0
+    resume: Duration = 10 * MINUTE
+    rate_by_ram: tuple[tuple[Amount, Annotated[Amount, Field(gt=0)]], ...] = Field(
+        ((0.0, 60.0),), min_length=1
+    )
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if any(low[0] >= high[0] for low, high in pairwise(self.rate_by_ram)):
+            raise ValueError("rate_by_ram must ascend by RAM")
+        return self
+
+
+class HostFaults(Section):
+    """What can go wrong on any GPU host."""
+
+    faults: tuple[Signature, ...] = ()  # in logs, and in what nvidia-smi prints
+    kernel_faults: tuple[Signature, ...] = ()
+    provider_faults: tuple[Signature, ...] = ()
+    error: Pattern = NEVER  # any other line that reports trouble
+    gave_up: Pattern = NEVER
+    pulling: Pattern = NEVER
+
+
+class Profile(Section):
+    name: Name
+    prose: str = Field("", max_length=4000)
+    onstart_file: str | None = None
+    paths: Paths
+    status: Status = Status()
+    host: HostRequirements = HostRequirements()
+    expect: Expectation = Expectation()
+    daemon: str  # one of `processes`
+    processes: dict[Name, Pattern]
+    phases: tuple[Phase, ...] = Field(min_length=2)
+    lines: Lines = Lines()
+    faults: tuple[Signature, ...] = ()
+    # The loader fills in these two.
+    onstart: str = ""
+    any_host: HostFaults = HostFaults()
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        names = [phase.name for phase in self.phases]
+        if names[0] != BOOTING or len(set(names)) < len(names):
+            raise ValueError(f'phases need names of their own, and the first is "{BOOTING}"')
+        used = {self.daemon, *(name for phase in self.phases for name in (*phase.needs, phase.process))}
+        if unknown := sorted(name for name in used if name is not None and name not in self.processes):
+            raise ValueError(f"[processes] lacks {', '.join(unknown)}. Add it there, or correct the name")
+        if self.phases[-1].progress is NEVER and self.status.completed is NEVER:
+            raise ValueError("nothing shows valid work. Set `progress` in the last phase or status.completed")
+        return self
+
+    @cached_property
+    def signatures(self) -> tuple[Signature, ...]:
+        """In the order in which they explain a failure: a host's causes, the fleet's, then symptoms."""
+        both = (*self.faults, *self.any_host.faults)
+        return tuple(sorted(both, key=lambda fault: (fault.symptom, fault.scope is Scope.FLEET)))
+
+    def phase(self, name: str | None) -> Phase | None:
+        return next((phase for phase in self.phases if phase.name == name), None)
+
+    def workload(self) -> Workload:
+        limits = {phase.name: phase.stall_limit for phase in self.phases}
+        return Workload(**dict(self.expect), stall_limits=limits)
