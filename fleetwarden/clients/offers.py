@@ -1,0 +1,77 @@
+"""The offers that the fleet chooses from, searched for no more often than the daily quota allows."""
+
+import asyncio
+from collections.abc import Sequence
+
+from fleetwarden.clients.vast import SearchQuotaExceeded, VastClient
+from fleetwarden.clock import Clock
+from fleetwarden.domain.market import Offer
+from fleetwarden.domain.requirements import HostRequirements
+from fleetwarden.domain.units import DAY, MINUTE
+from fleetwarden.errors import Unavailable
+from fleetwarden.settings import VastSettings
+
+OLDEST_FALLBACK = 30 * MINUTE
+BURST_SHARE = 0.1  # of a day's rows can be spent at once; the rest come evenly through the day
+
+
+class OfferBook:
+    def __init__(
+        self, client: VastClient, requirements: HostRequirements, settings: VastSettings, clock: Clock
+    ) -> None:
+        self._client = client
+        self._requirements = requirements
+        self._settings = settings
+        self._clock = clock
+        self._lock = asyncio.Lock()
+        self._found: Sequence[Offer] = ()
+        self._found_at: float | None = None
+        self._used_machines: set[int] = set()
+        self._blocked_until = 0.0
+        self._burst = BURST_SHARE * settings.search_rows_per_day
+        self._rows_left = self._burst
+        self._refilled_at = clock.now()
+
+    async def offers(self, max_age: float) -> Sequence[Offer]:
+        """No older than `max_age` if a search is possible, else no older than half an hour."""
+        async with self._lock:
+            if not self._younger_than(max_age):
+                try:
+                    await self._search()
+                except Unavailable:
+                    if not self._younger_than(OLDEST_FALLBACK):
+                        raise
+            return tuple(offer for offer in self._found if offer.host.machine_id not in self._used_machines)
+
+    def forget(self, offer_id: int) -> None:
+        """Withholds an offer that was just used or refused, and its machine, until the next search."""
+        self._used_machines.update(offer.host.machine_id for offer in self._found if offer.id == offer_id)
+
+    def _younger_than(self, age: float) -> bool:
+        return self._found_at is not None and 0 <= self._clock.now() - self._found_at < age
+
+    async def _search(self) -> None:
+        self._check_allowance()
+        rows_before = self._client.rows_searched
+        # A machine that is taken while the search is under way may still be in its reply.
+        used_before = set(self._used_machines)
+        try:
+            self._found = await self._client.search(self._requirements)
+        except SearchQuotaExceeded as exceeded:
+            self._blocked_until = exceeded.resets_at
+            raise
+        self._rows_left -= self._client.rows_searched - rows_before
+        self._found_at = self._clock.now()
+        self._used_machines -= used_before
+
+    def _check_allowance(self) -> None:
+        now = self._clock.now()
+        if now < self._blocked_until:
+            raise SearchQuotaExceeded(self._blocked_until)
+        earned = (self._settings.search_rows_per_day - self._burst) * max(now - self._refilled_at, 0) / DAY
+        self._rows_left, self._refilled_at = min(self._rows_left + earned, self._burst), now
+        if self._rows_left < min(self._settings.search_limit, self._burst):
+            raise Unavailable(
+                "The next search must wait, to keep within vast.search_rows_per_day. "
+                "Raise that, or lower vast.search_limit."
+            )

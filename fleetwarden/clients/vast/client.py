@@ -1,0 +1,261 @@
+"""What the fleet can ask of vast.ai.
+
+Reads raise AccessDenied or Unavailable, and never give less than the truth. Changes never raise:
+their Outcome tells what is known to have happened from what is not known.
+"""
+
+from fleetwarden.clients.provider import LaunchSpec, Listed
+from fleetwarden.clients.vast import transport as api
+from fleetwarden.clients.vast.listing import BrokenListing, Listing, is_fleet_label
+from fleetwarden.clients.vast.replies import Reply
+from fleetwarden.clients.vast.rows import label_of, parse_instance
+from fleetwarden.clients.vast.search import SearchQuotaExceeded, quota_reset, search_body, usable_offers
+from fleetwarden.clients.vast.transport import Endpoint, Errand, Transport
+from fleetwarden.clients.vast.values import Row, mapping, number, text, whole
+from fleetwarden.clock import Clock
+from fleetwarden.domain.actions import Outcome, Result
+from fleetwarden.domain.market import Offer
+from fleetwarden.domain.requirements import HostRequirements
+from fleetwarden.domain.text import one_line, printable
+from fleetwarden.errors import AccessDenied, FleetwardenError, Unavailable
+from fleetwarden.settings import VastSettings
+
+LISTING_TRIES = 2  # an instance that comes or goes between two pages spoils one honest listing
+DESTROY_TRIES = 3
+DESTROY_SETTLES = 2.0
+LOG_LINES = 500
+LOG_BYTES = 64 * 1024
+LOG_POLLS = 30
+LOG_POLL_GAP = 0.3
+STALE_LOG_POLLS = 3
+REMEMBERED_LOGS = 1000
+
+NOT_SENT = Outcome(Result.DRY_RUN, "dry run: nothing was sent")
+
+
+class VastClient:
+    def __init__(
+        self, settings: VastSettings, api_key: str, clock: Clock, *, read_only: bool = False
+    ) -> None:
+        self.rows_searched = 0  # what the provider's daily quota counts
+        self._settings = settings
+        self._api_key = api_key.strip()
+        self._clock = clock
+        self._read_only = read_only
+        self._api = Transport(settings, api_key, clock)
+        self._last_logs: dict[int, int] = {}  # a hash for each instance
+
+    async def aclose(self) -> None:
+        await self._api.aclose()
+
+    async def list_instances(self) -> list[Listed]:
+        """The whole account or an error, never a part of it."""
+        errand = Errand()
+        for _ in range(LISTING_TRIES):
+            try:
+                return [listed for row in await self._all_rows(errand) if (listed := self._listed(row))]
+            except BrokenListing as broken:
+                cause = f"the listing cannot be trusted, as {broken}"
+        raise self._api.unavailable(api.LIST, cause)
+
+    async def show(self, instance_id: int) -> Listed | None:
+        """None only if the provider says that there is no such instance."""
+        row = await self._row(instance_id, Errand())
+        if row is None:
+            return None
+        if listed := parse_instance(row, self._clock.now(), self._api_key):
+            return listed
+        raise self._api.unavailable(api.SHOW, f"instance {instance_id} has no price")
+
+    async def search(self, requirements: HostRequirements) -> list[Offer]:
+        reply = await self._api.request(api.SEARCH, Errand(), body=search_body(requirements, self._settings))
+        if reply.out_of_searches:
+            raise SearchQuotaExceeded(quota_reset(reply, self._clock.now()))
+        rows = reply.body.get("offers")
+        if not reply.ok or not isinstance(rows, list):
+            raise self._api.failure(api.SEARCH, reply)
+        self.rows_searched += len(rows)
+        return usable_offers(rows, requirements, self._settings)
+
+    async def credit(self) -> float:
+        """Dollars. Funds are in `credit`, and a debt in `balance`."""
+        reply = await self._api.request(api.BALANCE, Errand())
+        parts = [_signed(reply.body[key]) for key in ("credit", "balance") if reply.body.get(key) is not None]
+        if not reply.ok or not parts or None in parts:
+            raise self._api.failure(api.BALANCE, reply)
+        return sum(part or 0.0 for part in parts)
+
+    async def create(self, offer_id: int, label: str, spec: LaunchSpec) -> Outcome:
+        """One attempt, since a second could rent a second instance. After UNKNOWN, look for the label."""
+        if self._read_only:
+            return NOT_SENT
+        errand = Errand()
+        try:
+            reply = await self._api.request_once(api.CREATE, errand, offer_id, body=_create_body(label, spec))
+        except FleetwardenError as error:
+            return _without_reply(error, errand)
+        contract = reply.body.get("new_contract")
+        if instance_id := whole(contract):  # it bills, even with `success: false`
+            return Outcome(Result.DONE, instance_id=instance_id)
+        errand.in_doubt |= bool(contract)
+        secrets = [*_secrets_of(spec), text(reply.body.get("instance_api_key"))]
+        return Outcome(_result_of_failure(reply, errand), self._api.describe(reply, secrets))
+
+    async def stop(self, instance_id: int) -> Outcome:
+        return await self._change(api.SET_STATE, instance_id, {"state": "stopped"})
+
+    async def start(self, instance_id: int) -> Outcome:
+        """QUEUED if its GPU is taken: it then starts, and bills, whenever the GPU comes free."""
+        return await self._change(api.SET_STATE, instance_id, {"state": "running"})
+
+    async def reboot(self, instance_id: int) -> Outcome:
+        return await self._change(api.REBOOT, instance_id, {})
+
+    async def destroy(self, instance_id: int) -> Outcome:
+        """DONE once a read shows that it is gone, whatever the request itself was answered."""
+        if self._read_only:
+            return NOT_SENT
+        errand = Errand()
+        for attempt in range(DESTROY_TRIES):
+            try:
+                await self._api.pause(attempt * DESTROY_SETTLES, api.DESTROY, errand)
+                answer = await self._ask_to_destroy(instance_id, errand)
+                if await self._row(instance_id, errand) is None:
+                    return Outcome(Result.DONE)
+            except FleetwardenError as error:
+                return Outcome(Result.UNKNOWN, str(error))
+        return Outcome(Result.UNKNOWN, f"The provider still shows it. Its last answer: {answer}")
+
+    async def logs(self, instance_id: int) -> str:
+        """The end of the container's log."""
+        if self._read_only:
+            raise Unavailable("A dry run does not ask for logs: the provider would publish them.")
+        errand = Errand()
+        reply = await self._api.request(api.LOGS, errand, instance_id, body={"tail": str(LOG_LINES)})
+        url = text(reply.body.get("result_url"))
+        if not reply.ok or not url:
+            raise self._api.failure(api.LOGS, reply)
+        content = await self._await_upload(instance_id, url, errand)
+        if len(content) == LOG_BYTES:  # the cut may have split a secret, which redaction would then miss
+            content = content.partition(b"\n")[2] or content
+        return self._api.hide_key(printable(content.decode(errors="replace")))
+
+    async def attach_key(self, instance_id: int, public_key: str) -> None:
+        if self._read_only:
+            return
+        reply = await self._api.request(
+            api.ATTACH_KEY, Errand(), instance_id, body={"ssh_key": public_key.strip()}
+        )
+        if not reply.ok and not (reply.status == 200 and "already" in reply.message.lower()):
+            raise self._api.failure(api.ATTACH_KEY, reply)
+
+    async def _all_rows(self, errand: Errand) -> list[Row]:
+        listing = Listing()
+        while not listing.complete:
+            reply = await self._api.request(api.LIST, errand, query=listing.next_query())
+            if reply.code == "invalid_token":
+                raise BrokenListing("the provider refused its own page token")
+            if not reply.ok:
+                raise self._api.failure(api.LIST, reply)
+            listing.add(reply.body)
+        return listing.rows
+
+    def _listed(self, row: Row) -> Listed | None:
+        listed = parse_instance(row, self._clock.now(), self._api_key)
+        if listed is None and is_fleet_label(label_of(row)):
+            raise BrokenListing(f"the instance labelled {one_line(label_of(row), 100)} has no id or no price")
+        return listed
+
+    async def _row(self, instance_id: int, errand: Errand) -> Row | None:
+        reply = await self._api.request(api.SHOW, errand, instance_id, query={"owner": "me"})
+        if reply.code == "no_such_instance" and reply.refused:
+            return None
+        if reply.ok and "instances" in reply.body:
+            found = reply.body["instances"]
+            if found in (None, []):
+                return None
+            for row in map(mapping, found if isinstance(found, list) else [found]):
+                if whole(row.get("id")) == instance_id:
+                    return row
+        raise self._api.failure(api.SHOW, reply)
+
+    async def _change(self, endpoint: Endpoint, instance_id: int, body: Row) -> Outcome:
+        if self._read_only:
+            return NOT_SENT
+        errand = Errand()
+        try:
+            reply = await self._api.request(endpoint, errand, instance_id, body=body)
+        except FleetwardenError as error:
+            return _without_reply(error, errand)
+        if reply.ok and reply.body.get("success"):
+            return Outcome(Result.DONE)
+        queued = reply.code == "resources_unavailable" and body.get("state") == "running"
+        return Outcome(
+            Result.QUEUED if queued else _result_of_failure(reply, errand), self._api.describe(reply)
+        )
+
+    async def _ask_to_destroy(self, instance_id: int, errand: Errand) -> str:
+        """The answer in words. It proves nothing either way."""
+        try:
+            reply = await self._api.request(api.DESTROY, errand, instance_id, body={})
+        except Unavailable as error:
+            return str(error)
+        if reply.denied:
+            raise AccessDenied(self._api.describe(reply))
+        return self._api.describe(reply)
+
+    async def _await_upload(self, instance_id: int, url: str, errand: Errand) -> bytes:
+        """The address may serve the last upload for a moment, so a log that has not changed is read again."""
+        content, unchanged = None, 0
+        for _ in range(LOG_POLLS):
+            await self._api.pause(LOG_POLL_GAP, api.LOGS, errand)
+            if (fetched := await self._api.download_end(url, LOG_BYTES, errand)) is not None:
+                content, unchanged = fetched, unchanged + 1
+                if hash(content) != self._last_logs.get(instance_id) or unchanged == STALE_LOG_POLLS:
+                    break
+        if content is None:
+            raise Unavailable(f"The host of instance {instance_id} did not upload its log. Try again later.")
+        self._last_logs[instance_id] = hash(content)
+        if len(self._last_logs) > REMEMBERED_LOGS:
+            del self._last_logs[next(iter(self._last_logs))]
+        return content
+
+
+def _create_body(label: str, spec: LaunchSpec) -> Row:
+    return {
+        "client_id": "me",
+        "image": spec.image,
+        "env": dict(spec.env),
+        "price": None,  # any number would make it interruptible
+        "disk": spec.disk_gb,
+        "label": label,
+        "onstart": spec.onstart or None,
+        "image_login": spec.image_login,
+        "cancel_unavail": True,
+        "runtype": "ssh_direc ssh_proxy",  # the provider's own spelling
+    }
+
+
+def _secrets_of(spec: LaunchSpec) -> list[str]:
+    """With their parts, since an error may quote one line or word."""
+    values = [spec.onstart, spec.image_login or "", *spec.env.values()]
+    lines = [line.strip() for value in values for line in value.splitlines()]
+    return [*values, *lines, *(spec.image_login or "").split()]
+
+
+def _without_reply(error: FleetwardenError, errand: Errand) -> Outcome:
+    return Outcome(Result.UNKNOWN if errand.in_doubt else Result.DECLINED, str(error))
+
+
+def _result_of_failure(reply: Reply, errand: Errand) -> Result:
+    if errand.in_doubt:
+        return Result.UNKNOWN
+    if reply.no_credit:
+        return Result.NO_CREDIT
+    return Result.DECLINED if reply.refused else Result.UNKNOWN
+
+
+def _signed(value: object) -> float | None:
+    digits = str(value)
+    size = number(digits.removeprefix("-"))
+    return -size if size and digits.startswith("-") else size

@@ -1,0 +1,65 @@
+"""The pages of one listing, and the checks that they add up to the whole account."""
+
+import json
+
+from fleetwarden.clients.vast.rows import label_of
+from fleetwarden.clients.vast.values import Row, mapping, whole
+from fleetwarden.domain.market import LABEL_PREFIX
+
+PAGE_SIZE = 25
+MOST_PAGES = 400
+
+
+class BrokenListing(Exception):
+    """Its text says what does not add up."""
+
+
+def is_fleet_label(label: str) -> bool:
+    return label.startswith(f"{LABEL_PREFIX}:")
+
+
+class Listing:
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self.complete = False
+        self._tokens: list[str] = []
+        self._totals: set[int] = set()
+        self._counted_labels: set[str] = set()
+
+    def next_query(self) -> dict[str, str]:
+        query = {
+            "select_filters": "{}",
+            "order_by": json.dumps([{"col": "id", "dir": "asc"}]),
+            "limit": str(PAGE_SIZE),
+        }
+        return query | ({"after_token": self._tokens[-1]} if self._tokens else {})
+
+    def add(self, page: Row) -> None:
+        rows, token = page.get("instances"), page.get("next_token")
+        if not isinstance(rows, list):
+            raise BrokenListing("a page has no list of instances")
+        if whole(page.get("instances_found")) not in (None, len(rows)):
+            raise BrokenListing("a page has another number of instances than it says")
+        self.rows += map(mapping, rows)
+        if (total := whole(page.get("total_instances"))) is not None:
+            self._totals.add(total)
+        elif "next_token" not in page:
+            raise BrokenListing("a page does not say whether more follow")
+        counts = mapping(page.get("label_counts"))
+        self._counted_labels.update(label for label in counts if is_fleet_label(label) and counts[label])
+        if not token:
+            self._check_whole()
+            self.complete = True
+        elif str(token) in self._tokens or len(self._tokens) >= MOST_PAGES:
+            raise BrokenListing("its pages never end")
+        else:
+            self._tokens.append(str(token))
+
+    def _check_whole(self) -> None:
+        ids = [found for row in self.rows if (found := whole(row.get("id"))) is not None]
+        if len(set(ids)) < len(ids):
+            raise BrokenListing("it has an instance twice")
+        if other_totals := self._totals - {len(self.rows)}:
+            raise BrokenListing(f"it has {len(self.rows)} instances and says there are {max(other_totals)}")
+        if self._counted_labels - {row.get("label") for row in self.rows if label_of(row)}:
+            raise BrokenListing("it counts a label that none of its instances has")

@@ -1,0 +1,257 @@
+"""Requests to the provider: its gaps, its 429s, and limits on tries, time and size."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+
+import httpx
+
+from fleetwarden.clients.vast.replies import Reply
+from fleetwarden.clients.vast.values import Row, redact
+from fleetwarden.clock import Clock
+from fleetwarden.domain.text import one_line
+from fleetwarden.errors import AccessDenied, Unavailable
+from fleetwarden.settings import VastSettings
+
+LONGEST_CALL = 85.0
+LONGEST_HOLD = 60.0  # of a Retry-After
+LEAST_TIME_TO_ANSWER = 10.0
+CONNECT_TIMEOUT = 5.0
+GAP_MARGIN = 0.05
+TRIES = 3
+THROTTLED_TRIES = 6
+FIRST_BACKOFF = 0.5
+LARGEST_REPLY = 16 * 2**20
+
+NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    purpose: str
+    method: str
+    path: str
+    gap: float = 0.0
+    repeatable: bool = True  # sending it twice does no more than sending it once
+
+
+SEARCH = Endpoint("search offers", "POST", "/api/v0/bundles/", 6.0)
+CREATE = Endpoint("create an instance", "PUT", "/api/v0/asks/{}/", 4.5, repeatable=False)
+LIST = Endpoint("list instances", "GET", "/api/v1/instances/", 1.0)
+SHOW = Endpoint("show an instance", "GET", "/api/v0/instances/{}/", 2.0)
+SET_STATE = Endpoint("stop or start an instance", "PUT", "/api/v0/instances/{}/", 1.0)
+DESTROY = Endpoint("destroy an instance", "DELETE", "/api/v0/instances/{}/", 3.0)
+REBOOT = Endpoint("reboot an instance", "PUT", "/api/v0/instances/reboot/{}/", 1.0, repeatable=False)
+LOGS = Endpoint("read an instance's log", "PUT", "/api/v0/instances/request_logs/{}/")
+ATTACH_KEY = Endpoint("attach the SSH key", "POST", "/api/v0/instances/{}/ssh/")
+BALANCE = Endpoint("read the balance", "GET", "/api/v0/users/current")
+
+
+class NoReply(Unavailable):
+    """A request ended without a reply that could be read."""
+
+    def __init__(self, message: str, *, worth_retrying: bool = False) -> None:
+        super().__init__(message)
+        self.worth_retrying = worth_retrying
+
+
+@dataclass(slots=True)
+class Errand:
+    """One call of the client, however many requests it takes."""
+
+    deadline: float = field(default_factory=lambda: time.monotonic() + LONGEST_CALL)
+    slept: float = 0.0
+    in_doubt: bool = False  # a request may have taken effect without our hearing of it
+
+    @property
+    def time_left(self) -> float:
+        # The fleet's clock need not be the real one, so both are counted.
+        return min(self.deadline - time.monotonic(), LONGEST_CALL - self.slept)
+
+    def can_wait(self, seconds: float) -> bool:
+        return seconds + LEAST_TIME_TO_ANSWER <= self.time_left
+
+
+class Transport:
+    def __init__(self, settings: VastSettings, api_key: str, clock: Clock) -> None:
+        self._settings = settings
+        self._key = api_key.strip()
+        self._clock = clock
+        self._turns: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._not_before: defaultdict[Endpoint, float] = defaultdict(float)
+        # The key is added to each API request and is no default, so that a download cannot carry it.
+        self._http = httpx.AsyncClient(
+            headers={"User-Agent": "fleetwarden"},
+            timeout=httpx.Timeout(None, connect=min(CONNECT_TIMEOUT, settings.timeout / 2)),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def request(
+        self,
+        endpoint: Endpoint,
+        errand: Errand,
+        target: int = 0,
+        *,
+        body: Row | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Reply:
+        """The last reply, whatever it says, after the retries that are safe."""
+        failures = throttles = 0
+        while True:
+            try:
+                reply = await self.request_once(endpoint, errand, target, body=body, query=query)
+            except NoReply as error:
+                failures += 1
+                if not (error.worth_retrying and await self._back_off(endpoint, errand, failures)):
+                    raise
+                continue
+            if reply.throttled:
+                throttles += 1
+                again = throttles < THROTTLED_TRIES and errand.can_wait(self._wait_for(endpoint))
+            else:
+                failures += 1
+                again = reply.server_failed and await self._back_off(endpoint, errand, failures)
+            if not again:
+                return reply
+
+    async def request_once(
+        self,
+        endpoint: Endpoint,
+        errand: Errand,
+        target: int = 0,
+        *,
+        body: Row | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Reply:
+        if not (self._key and self._key.isascii() and self._key.isprintable()):
+            raise AccessDenied("VAST_API_KEY is empty or has characters that no key has. Copy the key again.")
+        url = self._settings.url.rstrip("/") + endpoint.path.format(target)
+        gap = endpoint.gap if self._settings.request_gaps else 0.0
+        async with self._turn(endpoint, errand) if gap else nullcontext():
+            await self.pause(self._wait_for(endpoint), endpoint, errand)
+            try:
+                headers = {"Authorization": f"Bearer {self._key}"}
+                request = self._http.build_request(
+                    endpoint.method, url, params=query, json=body, headers=headers
+                )
+                reply = Reply.parse(*await self._exchange(request, errand))
+            except (*NEVER_CONNECTED, httpx.InvalidURL, UnicodeError) as error:
+                raise self._no_reply(endpoint, error) from None
+            except (httpx.HTTPError, TimeoutError) as error:
+                errand.in_doubt = True
+                self._hold(endpoint, gap)
+                raise self._no_reply(endpoint, error) from None
+            # Counted from the reply, since we cannot know when the request arrived.
+            self._hold(endpoint, gap)
+            if reply.throttled:
+                self._hold(endpoint, min(reply.retry_after or max(endpoint.gap, 2.0), LONGEST_HOLD))
+            errand.in_doubt |= reply.server_failed
+            return reply
+
+    async def download_end(self, url: str, size: int, errand: Errand) -> bytes | None:
+        """The last `size` bytes of a public file, fetched without the key. None if it is not there yet."""
+        if not url.lower().startswith(("https://", self._settings.url.partition(":")[0].lower() + "://")):
+            raise self.unavailable(LOGS, "the log's address is not an https one")
+        try:
+            status, content, _ = await self._exchange(self._http.build_request("GET", url), errand)
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
+            # Whoever has the address can read the log, so the error's own text stays out.
+            raise self.unavailable(LOGS, f"its download failed ({type(error).__name__})") from None
+        return content[-size:] if status == 200 else None
+
+    async def pause(self, seconds: float, endpoint: Endpoint, errand: Errand) -> None:
+        if not errand.can_wait(seconds):
+            raise self._out_of_time(endpoint)
+        if seconds > 0:
+            errand.slept += seconds
+            await self._clock.sleep(seconds)
+
+    def hide_key(self, text: str) -> str:
+        return redact(text, [self._key])
+
+    def describe(self, reply: Reply, secrets: Iterable[str] = ()) -> str:
+        words = reply.describe([self._key, *secrets])
+        if not reply.denied:
+            return words
+        return (
+            f"vast.ai refused the key in VAST_API_KEY ({words}). Set it to a current key from the "
+            "console's Keys page, with the scopes misc, instance_read, instance_write and user_read."
+        )
+
+    def failure(self, endpoint: Endpoint, reply: Reply) -> AccessDenied | Unavailable:
+        if reply.denied:
+            return AccessDenied(self.describe(reply))
+        return self.unavailable(endpoint, f"unexpected reply, {self.describe(reply)}")
+
+    def unavailable(self, endpoint: Endpoint, cause: str, *, worth_retrying: bool = False) -> NoReply:
+        return NoReply(
+            f"Could not {endpoint.purpose} at {self._settings.url}: {cause.rstrip('.')}. "
+            "Check vast.url and the network, or try again later.",
+            worth_retrying=worth_retrying,
+        )
+
+    async def _exchange(self, request: httpx.Request, errand: Errand) -> tuple[int, bytes, httpx.Headers]:
+        # httpx's own timeouts are for each read, so a reply that trickles would never end.
+        async with asyncio.timeout(min(self._settings.timeout, errand.time_left)):
+            response = await self._http.send(request, stream=True)
+            try:
+                content = bytearray()
+                async for chunk in response.aiter_bytes():
+                    content += chunk
+                    if len(content) > LARGEST_REPLY:
+                        raise httpx.DecodingError(f"the reply is over {LARGEST_REPLY >> 20} MiB")
+            finally:
+                await response.aclose()
+        return response.status_code, bytes(content), response.headers
+
+    @asynccontextmanager
+    async def _turn(self, endpoint: Endpoint, errand: Errand) -> AsyncIterator[None]:
+        turn = self._turns[endpoint]
+        try:
+            async with asyncio.timeout(errand.time_left - LEAST_TIME_TO_ANSWER):
+                await turn.acquire()
+        except TimeoutError:
+            raise self._out_of_time(endpoint) from None
+        try:
+            yield
+        finally:
+            turn.release()
+
+    async def _back_off(self, endpoint: Endpoint, errand: Errand, failures: int) -> bool:
+        """Waits and says True if another try is safe and there is time for it."""
+        seconds = FIRST_BACKOFF * 2 ** (failures - 1)
+        if failures >= TRIES or (errand.in_doubt and not endpoint.repeatable) or not errand.can_wait(seconds):
+            return False
+        await self.pause(seconds, endpoint, errand)
+        return True
+
+    def _wait_for(self, endpoint: Endpoint) -> float:
+        # The cap matters when the system's clock is set back.
+        return min(max(self._not_before[endpoint] - self._clock.now(), 0.0), LONGEST_HOLD + GAP_MARGIN)
+
+    def _hold(self, endpoint: Endpoint, seconds: float) -> None:
+        if seconds:
+            until = self._clock.now() + seconds + GAP_MARGIN
+            self._not_before[endpoint] = max(self._not_before[endpoint], until)
+
+    def _out_of_time(self, endpoint: Endpoint) -> NoReply:
+        return self.unavailable(endpoint, f"slow replies or rate limits used up {LONGEST_CALL:.0f} s")
+
+    def _no_reply(self, endpoint: Endpoint, error: Exception) -> NoReply:
+        if isinstance(error, httpx.ConnectTimeout):
+            return self.unavailable(endpoint, "the connection timed out")
+        if isinstance(error, TimeoutError):
+            return self.unavailable(
+                endpoint, f"no reply in time (vast.timeout is {self._settings.timeout:g} s)"
+            )
+        if isinstance(error, NEVER_CONNECTED):
+            cause = f"no connection ({one_line(self.hide_key(str(error)))})"
+        else:  # a protocol error quotes the bytes that it met, and they may echo the request
+            cause = f"no readable reply ({type(error).__name__})"
+        return self.unavailable(endpoint, cause, worth_retrying=isinstance(error, httpx.TransportError))

@@ -1,0 +1,47 @@
+"""Single values from the provider's JSON, where any field may be null, absent or of another type."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Row = Mapping[str, Any]
+
+SHORTEST_SECRET = 4  # hiding every "1" or "on" would garble the text and protect nothing
+
+
+def number(value: object) -> float | None:
+    """A finite number that is not negative. The provider writes -1 for "not measured"."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        parsed = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return parsed if math.isfinite(parsed) and parsed >= 0 else None
+
+
+def whole(value: object) -> int | None:
+    parsed = number(value)
+    return int(parsed) if parsed is not None and parsed.is_integer() and parsed < 2**53 else None
+
+
+def text(value: object) -> str:
+    return value.strip() if isinstance(value, str) else ""
+
+
+def mapping(value: object) -> Row:
+    return value if isinstance(value, dict) else {}
+
+
+def redact(message: str, secrets: Iterable[str]) -> str:
+    """Also hides a secret that was echoed inside a JSON or Python string."""
+    forms = {
+        form
+        for secret in secrets
+        if len(secret) >= SHORTEST_SECRET
+        for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1])
+    }
+    for form in sorted(forms, key=len, reverse=True):
+        message = message.replace(form, "[secret]")
+    return message
