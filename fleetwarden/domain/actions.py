@@ -44,6 +44,14 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class Basis:
+    """A ground that holds, and the measurements that show it."""
+
+    ground: Ground
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
 class Permit:
     action: Action
     label: str
@@ -54,10 +62,14 @@ class Permit:
     diagnosis_id: str | None = None
     offer: RankedOffer | None = None
     fee: float = 0.0  # a launch's download
+    image: str = ""
+    ready_in: float = 0.0  # expected, of a launch, start or restart
     then: Action | None = None  # on a cordon that begins a drain: the removal that it prepares
+    settings: str = ""  # see Policy.launch_digest
     trial: bool = False  # the one try that a fleet fault allows
     trips_breaker: bool = False
     # For the last look before a removal.
+    must_be_idle: bool = False
     host_key: str | None = None
     phase: str = ""
     marks: Mapping[str, float] = field(default_factory=dict)

@@ -39,6 +39,10 @@ class Watch:
     stopped_by_us: bool = False
 
 
+def advanced(marks: Mapping[str, float], high_water: Mapping[str, float]) -> bool:
+    return any(value > high_water.get(name, 0.0) for name, value in marks.items())
+
+
 class Verdict(StrEnum):
     HEALTHY = "healthy"
     PROGRESSING = "progressing"

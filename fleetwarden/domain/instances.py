@@ -43,6 +43,9 @@ class Instance:
     stage: Stage
     stage_since: float
     expected_rate: float = 0.0
+    expected_at: float | None = None  # when it should serve
+    image: str = ""  # see Policy.image; empty if it was adopted
+    intent: Action | None = None  # our stop, or a start that the provider has not shown yet
     bench_rate: float | None = None
     delivered_rate: float | None = None  # sustained, while work was waiting for it
     download_mbps: float | None = None  # sustained
@@ -51,6 +54,7 @@ class Instance:
     probe: Probe | None = None  # this round's
     worker: Worker | None = None
     watch: Watch = field(default_factory=Watch)
+    phases_seen: tuple[str, ...] = ()
     progressed_at: float = 0.0
     blind_since: float | None = None
     host_key: str | None = None

@@ -63,7 +63,7 @@ class Plan:
     lapsed_launches: tuple[str, ...] = ()
     fault: Fault | None = None
     recovered_from: str | None = None  # the kind of the fault that has just ended
-    proven_image: str | None = None
+    lapsed_approvals: tuple[int, ...] = ()
     conditions: tuple[Alert, ...] = ()
     alerts_due: tuple[str, ...] = ()
     digest: str = ""  # of what matters to a decision

@@ -108,7 +108,7 @@ class Policy:
     safety: Safety = field(default_factory=Safety)
     tuning: Tuning = field(default_factory=Tuning)
     min_instances: int = 0
-    image: str = ""
+    image: str = ""  # a short digest of its name
     launch_digest: str = ""  # changes with any setting that shapes a new instance
     alert_repeat: float = HOUR
     low_credit: float = 12 * HOUR  # warn when the credit lasts no longer than this

@@ -21,6 +21,7 @@ class Launch:
     label: str
     offer: RankedOffer
     at: float
+    image: str = ""
     instance_id: int | None = None
     absences: int = 0  # whole listings that lacked it
 
@@ -35,13 +36,15 @@ class Departure:
     ground: Ground | None = None
     had_served: bool = False
     kind: str = ""  # of its fault, unless that was hardware
-    gone: bool = False
+    gone_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Need:
+    """The most that demand has needed from `at` until now."""
+
     at: float
-    per_hour: float | None  # None is unknown demand
+    per_hour: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,7 @@ class Fault:
     affected: tuple[int, ...] = ()
     tried_at: float | None = None
     trial_label: str | None = None
+    trial_launches: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +96,7 @@ class FleetState:
     dry_run: bool = False
     round: int = 0  # finished rounds
     now: float = 0.0  # the time of the last observation
+    interval: float = 300.0  # between rounds
     summary: str = "No round has finished yet."
 
     # What was observed.
@@ -107,7 +112,8 @@ class FleetState:
     launch_times: tuple[float, ...] = ()
     departures: tuple[Departure, ...] = ()
     spend: Mapping[int, float] = field(default_factory=dict)  # by hour since the epoch, for a day
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Need, ...] = ()  # oldest and highest first
+    needs_known_since: float | None = None
     outlook: Outlook = field(default_factory=Outlook)
     records: Mapping[int, TrackRecord] = field(default_factory=dict)  # by machine
     failed_startups: int = 0  # in a row

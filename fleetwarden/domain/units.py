@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 MINUTE = 60.0
 HOUR = 3600.0
 DAY = 86400.0
+MEGABITS_PER_GB = 8000
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1.0, "ms": 0.001}
 _PART = re.compile(

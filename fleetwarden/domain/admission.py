@@ -1,0 +1,94 @@
+"""The gate's rules for adding an instance."""
+
+from fleetwarden.domain.actions import Refusal
+from fleetwarden.domain.budget import launch_refusal
+from fleetwarden.domain.faults import current_fault, trial_refusal
+from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.market import RankedOffer
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.units import rough_duration
+
+FAILED_STARTUPS_TOLERATED = 2
+MOST_DOUBLINGS = 4
+
+
+def download_fee(offer: RankedOffer, policy: Policy) -> float:
+    return offer.offer.host.download_cost_per_gb * policy.workload.download_gb
+
+
+def refuse_launch(state: FleetState, offer: RankedOffer, policy: Policy) -> Refusal | None:
+    host = offer.offer.host
+    record = state.records.get(host.machine_id)
+    if record and record.avoided(state.now, policy.safety.avoid_failed_for):
+        return Refusal(
+            "machine",
+            f"machine {host.machine_id} is {'banned' if record.banned else 'avoided after failing'}",
+        )
+    if any(launch.offer.offer.host.machine_id == host.machine_id for launch in state.launches):
+        return Refusal("machine", f"a launch on machine {host.machine_id} is already under way")
+    return (
+        _held(state, policy)
+        or _backing_off(state, policy)
+        or _waiting_for_canary(state, policy)
+        or _too_dear(offer.cost_per_proof, policy)
+        or launch_refusal(state, host, download_fee(offer, policy), policy)
+    )
+
+
+def refuse_start(state: FleetState, instance: Instance, policy: Policy) -> Refusal | None:
+    if instance.stage is not Stage.STOPPED or instance.rental.holds_gpu:
+        return Refusal("stage", f"it is not stopped but {instance.stage}")
+    if instance.id in state.orders:
+        return Refusal("ordered", "a person has ordered its removal")
+    return (
+        _held(state, policy)
+        or _too_dear(instance.host.price_per_hour / max(instance.rate, 1e-9), policy)
+        or launch_refusal(state, instance.host, 0.0, policy, new=False)
+    )
+
+
+def _held(state: FleetState, policy: Policy) -> Refusal | None:
+    if state.closing:
+        return Refusal("closing", "the fleet is shutting down")
+    if state.demand is None:
+        kept_up = len(state.launches) + sum(
+            i.staying or i.stage is Stage.QUEUED for i in state.instances.values()
+        )
+        if kept_up >= policy.min_instances:
+            why = f"demand is unknown, so only the minimum of {policy.min_instances} instances is kept up"
+            return Refusal("demand_unknown", why)
+    fault = current_fault(state, policy)
+    return trial_refusal(state, fault, policy) if fault else None
+
+
+def _backing_off(state: FleetState, policy: Policy) -> Refusal | None:
+    excess = state.failed_startups - FAILED_STARTUPS_TOLERATED
+    if excess <= 0:
+        return None
+    pause = policy.safety.startup_backoff * 2 ** min(excess - 1, MOST_DOUBLINGS)
+    wait = state.failed_startup_at + pause - state.now
+    why = f"{state.failed_startups} startups in a row have failed; launches resume in {rough_duration(wait)}"
+    return Refusal("backoff", why) if wait > 0 else None
+
+
+def _waiting_for_canary(state: FleetState, policy: Policy) -> Refusal | None:
+    if not policy.limits.canary or policy.image in state.proven_images:
+        return None
+    # An adopted instance's image is not known, so it may be the canary.
+    starting = (i for i in state.instances.values() if i.stage is Stage.STARTING and i.staying)
+    if any(i.image in (policy.image, "") for i in starting) or any(
+        x.image == policy.image for x in state.launches
+    ):
+        return Refusal("canary", "this image has not served yet, so it gets one instance until it has")
+    return None
+
+
+def _too_dear(cost_per_proof: float, policy: Policy) -> Refusal | None:
+    most = policy.limits.max_cost_per_proof
+    if most is not None and cost_per_proof > most:
+        return Refusal(
+            "cost_per_proof",
+            f"${cost_per_proof:.4f} a {policy.workload.unit} is over the limit of ${most:.4f}",
+        )
+    return None

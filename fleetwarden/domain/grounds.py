@@ -1,0 +1,78 @@
+"""Which ground, if any, supports a stop, destroy or restart. Only measurements count, never a caller's words."""
+
+from fleetwarden.domain.actions import Action, Basis, Ground, Refusal
+from fleetwarden.domain.faults import current_fault, failure_of, is_fleet_failure, trial_refusal
+from fleetwarden.domain.health import Scope
+from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.surplus import surplus
+from fleetwarden.domain.uneconomic import uneconomic
+from fleetwarden.domain.units import HOUR
+
+BREAKER_GROUNDS = (Ground.FAILED, Ground.UNECONOMIC)
+BREAKER_COUNT = 3
+
+_LATCHED = Refusal("breaker", "the breaker has latched, and a person must reset it")
+
+
+def ground_for(state: FleetState, instance: Instance, action: Action, policy: Policy) -> Basis | Refusal:
+    if action is Action.RESTART:
+        return _repair(state, instance, policy)
+    order = state.orders.get(instance.id)
+    if order and order.action is action:
+        return Basis(Ground.OPERATOR, "a person ordered it")
+    refusals = []
+    for test in (_failed, surplus, uneconomic):
+        found = test(state, instance, policy)
+        if isinstance(found, Refusal):
+            refusals.append(found)
+        elif found.ground in BREAKER_GROUNDS and state.breaker_latched_at is not None:
+            refusals.insert(0, _LATCHED)
+        else:
+            return found
+    code = refusals[0].code if refusals[0].code in ("breaker", "fault") else "no_ground"
+    return Refusal(code, "; ".join(dict.fromkeys(refusal.why for refusal in refusals)))
+
+
+def trips_breaker(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
+    if ground not in BREAKER_GROUNDS or not instance.has_served:
+        return False
+    since = max(state.now - HOUR, state.breaker_reset_at)
+    recent = [d for d in state.departures if d.at > since and d.had_served]
+    lost = {instance.id} | {d.instance_id for d in recent if d.ground in BREAKER_GROUNDS}
+    # Replacements that are still starting must not dilute the share.
+    fleet = lost | {i.id for i in state.instances.values() if i.has_served and i.stage is not Stage.STOPPED}
+    return len(lost) >= BREAKER_COUNT and len(lost) > policy.safety.breaker_share * len(fleet)
+
+
+def _failed(state: FleetState, instance: Instance, _: Policy) -> Basis | Refusal:
+    failure = failure_of(instance)
+    if failure is None:
+        return _not_failed(instance)
+    if is_fleet_failure(state, instance):
+        return Refusal(
+            "fault", f"the fault is the fleet's ({failure.cause}), so a replacement would fail too"
+        )
+    if not failure.citations or not (failure.scope is Scope.INSTANCE or instance.outlived_fault is not None):
+        return Refusal("not_failed", "its diagnosis cites no evidence against this instance")
+    return Basis(Ground.FAILED, failure.cause)
+
+
+def _repair(state: FleetState, instance: Instance, policy: Policy) -> Basis | Refusal:
+    failure = failure_of(instance)
+    if failure is None:
+        return _not_failed(instance)
+    if is_fleet_failure(state, instance) and (fault := current_fault(state, policy)):
+        return trial_refusal(state, fault, policy) or Basis(Ground.REPAIR, f"a trial: {failure.cause}")
+    if instance.restarts >= policy.safety.max_restarts:
+        return Refusal("restarts", f"{instance.restarts} restarts have not cured it")
+    return Basis(Ground.REPAIR, failure.cause)
+
+
+def _not_failed(instance: Instance) -> Refusal:
+    if instance.diagnosis is None:
+        return Refusal("not_failed", "no diagnosis says that it has failed")
+    finding = instance.diagnosis.finding
+    since = ", and it has made progress since" if instance.progressed_at > instance.diagnosis.at else ""
+    return Refusal("not_failed", f"its diagnosis is {finding.verdict} ({finding.cause}){since}")

@@ -1,0 +1,66 @@
+"""The ground "surplus": demand has been covered without the instance."""
+
+from fleetwarden.domain.actions import Basis, Ground, Refusal
+from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.units import rough_duration
+
+
+def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Refusal:
+    safety = policy.safety
+    if twin := _twin_to_keep(state, instance):
+        return Basis(Ground.SURPLUS, f"it duplicates instance {twin.id}, from the same launch")
+    idle_for = state.now - instance.stage_since
+    if instance.stage in (Stage.STOPPED, Stage.QUEUED) and idle_for >= safety.long_stopped:
+        return Basis(Ground.SURPLUS, f"it has been {instance.stage} for {rough_duration(idle_for)}")
+
+    window = safety.surplus_after if instance.stage is Stage.SERVING else safety.surplus_after_starting
+    if state.demand is None or state.needs_known_since is None:
+        return Refusal("needed", "demand is unknown")
+    cover = _cover_for(state, instance, since=state.now - window)
+    capacity, needed = sum(other.rate for other in cover), peak_need(state, window)
+    figures = f"{capacity:.0f}/hr without it, and demand needed {needed:.0f}/hr in the last {rough_duration(window)}"
+    if capacity < needed:
+        return Refusal("needed", f"demand still needs it: {figures}")
+    minimum = 0 if state.closing else max(policy.min_instances, state.demand.needs_worker)
+    if len(cover) < minimum:
+        return Refusal("needed", f"the fleet keeps a minimum of {minimum}")
+    if state.now - state.needs_known_since < window:
+        return Refusal("needed", f"demand has been known for less than {rough_duration(window)}")
+    return Basis(Ground.SURPLUS, figures)
+
+
+def peak_need(state: FleetState, window: float) -> float:
+    return next((need.per_hour for need in state.needs if need.at >= state.now - window), 0.0)
+
+
+def _cover_for(state: FleetState, instance: Instance, since: float) -> list[Instance]:
+    """The others that can stand in for it, and could throughout the window."""
+    cover = []
+    for other in state.instances.values():
+        if other is instance or not other.staying or not other.listed or other.stage_since > since:
+            continue
+        if other.id in state.orders or (other.probe and other.probe.warning and other.progressed_at < since):
+            continue
+        if other.stage is Stage.SERVING:
+            seen_working = (
+                other.blind_since is None or other.worker is not None
+            ) and other.cordoned_at is None
+            if seen_working:
+                cover.append(other)
+        # Capacity on its way stands in only for later capacity. Otherwise launching one instance
+        # would make another surplus, and its hours of startup could be thrown away without end.
+        elif (
+            instance.stage is not Stage.SERVING
+            and not instance.failed
+            and other.stage_since <= instance.stage_since
+        ):
+            cover.append(other)
+    return cover
+
+
+def _twin_to_keep(state: FleetState, instance: Instance) -> Instance | None:
+    twins = [i for i in state.instances.values() if i.rental.label == instance.rental.label and i.staying]
+    best = min(twins, key=lambda twin: (twin.stage is not Stage.SERVING, twin.id), default=instance)
+    return None if best.id == instance.id else best

@@ -1,0 +1,260 @@
+"""The only round. It orders the steps and is free of Temporal: the workflow and the backtest both play it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from fleetwarden.domain import consulting, transitions
+from fleetwarden.domain.actions import DESTRUCTIVE, Action, Call, Outcome, Permit, Refusal, Result, Ruling
+from fleetwarden.domain.alerts import delivered, with_notice
+from fleetwarden.domain.conversation import Turn
+from fleetwarden.domain.gate import withheld
+from fleetwarden.domain.health import Diagnosis, DiagnosisRequest
+from fleetwarden.domain.messages import (
+    Decider,
+    GateRequest,
+    Observation,
+    ObserveRequest,
+    Plan,
+    RoundRecord,
+    Step,
+    TurnRequest,
+)
+from fleetwarden.domain.observing import observe_request, observed
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.summary import figures
+from fleetwarden.domain.text import one_line
+
+MOST_DIAGNOSES = 20
+MOST_SUSPECTS = 15  # the rest is kept for removals, which cannot happen without a diagnosis
+MOST_CALLS = 60
+LAUNCH_PASSES = 3
+
+
+class Effects(Protocol):
+    """None of these raises for a failure outside: it is an unknown, a refusal or an error in the result."""
+
+    async def observe(self, request: ObserveRequest) -> Observation: ...
+
+    async def plan(self, state: FleetState) -> Plan: ...
+
+    async def diagnose(self, requests: Sequence[DiagnosisRequest]) -> Sequence[Diagnosis]:
+        """All at once. One that did not finish is left out."""
+
+    async def take_turn(self, request: TurnRequest) -> Turn: ...
+
+    async def gate(self, request: GateRequest) -> Ruling: ...
+
+    async def act(self, permit: Permit) -> Outcome: ...
+
+    async def announce(self, record: RoundRecord) -> Sequence[str]:
+        """The keys of the alerts that were delivered."""
+
+    def new_launch_id(self) -> str: ...
+
+
+@dataclass(slots=True)
+class Store:
+    """The one copy of the state. People change it at any await, so it is read afresh after each."""
+
+    state: FleetState
+
+
+async def play_round(store: Store, effects: Effects) -> RoundRecord:
+    return await _Round(store, effects).play()
+
+
+class _Round:
+    def __init__(self, store: Store, effects: Effects) -> None:
+        self._store = store
+        self._effects = effects
+        self._steps: list[Step] = []
+        self._examined: set[int] = set()
+        self._calls = 0
+
+    async def play(self) -> RoundRecord:
+        store = self._store
+        if store.state.dry_run:
+            store.state = transitions.without_pretence(store.state)
+        observation = await self._effects.observe(observe_request(store.state))
+        store.state = observed(store.state, observation)
+
+        plan = await self._plan()
+        if plan.suspects:
+            await self._diagnose(plan.suspects[:MOST_SUSPECTS], "warden")
+            plan = await self._plan()
+        if plan.chores:
+            await self._carry_out(plan.chores, "warden")
+            plan = await self._plan()
+
+        decider, said, arithmetic = plan.decider, "", plan.advice.arithmetic
+        if decider is Decider.MODEL:
+            said = await self._consult(plan)
+            plan = await self._plan()
+            if store.state.model_error is None:
+                store.state = replace(store.state, consulted_at=store.state.now, consulted_digest=plan.digest)
+            else:
+                decider = plan.fallback
+        if decider is Decider.PLANNER and plan.advice.calls:
+            plan = await self._follow(plan)
+        return await self._finish(plan, decider, said, arithmetic)
+
+    async def _plan(self) -> Plan:
+        plan = await self._effects.plan(self._store.state)
+        self._store.state = transitions.planned(self._store.state, plan)
+        return plan
+
+    async def _follow(self, plan: Plan) -> Plan:
+        calls = plan.advice.calls
+        for _ in range(LAUNCH_PASSES):
+            steps = await self._carry_out(calls, "planner")
+            plan = await self._plan()
+            # Somebody else took an offer first: the next best should not wait for the next round.
+            calls = tuple(call for call in plan.advice.calls if call.action is Action.LAUNCH)
+            if not calls or not any(s.action is Action.LAUNCH and s.result == Result.DECLINED for s in steps):
+                break
+        return plan
+
+    async def _consult(self, plan: Plan) -> str:
+        store, said = self._store, ""
+        for number in range(plan.max_turns):
+            request = TurnRequest(store.state, plan.advice, number)
+            turn = await self._effects.take_turn(request)
+            store.state = consulting.replied(store.state, request, turn)
+            said = turn.error or turn.said or said
+            if turn.error:
+                break
+            for call, step in zip(turn.calls, await self._carry_out(turn.calls, "model"), strict=True):
+                store.state = consulting.answered(store.state, call, step)
+            if not turn.wants_reply or store.state.paused:
+                break
+            if turn.calls:
+                await self._plan()  # so that the next turn's summary counts what this one did
+        return one_line(said, 600)
+
+    async def _carry_out(self, calls: Sequence[Call], by: str) -> list[Step]:
+        """One step for each call. Whatever is to be stopped, destroyed or restarted is diagnosed first."""
+        state = self._store.state
+        await self._diagnose(
+            [
+                c
+                for c in calls
+                if c.action is Action.DIAGNOSE or (c.action in DESTRUCTIVE and not withheld(state, c))
+            ],
+            by,
+        )
+        steps = []
+        for call in calls:
+            if call.action is Action.DIAGNOSE:
+                steps.append(self._verdict_on(call, by))
+                continue
+            self._calls += 1
+            ordered = (
+                call.action is not Action.LAUNCH
+                and by == "warden"
+                and call.target in self._store.state.orders
+            )
+            steps.append(await self._do(call, "operator" if ordered else by))
+            self._steps.append(steps[-1])
+        return steps
+
+    async def _diagnose(self, calls: Sequence[Call], by: str) -> None:
+        state, chosen, requests = self._store.state, {}, []
+        for call in calls:
+            instance = state.instances.get(call.target)
+            if instance and instance.id not in self._examined and len(self._examined) < MOST_DIAGNOSES:
+                self._examined.add(instance.id)
+                chosen[instance.id] = call
+                why = call.reason if call.action is Action.DIAGNOSE else f"the {by} asks to {call.action} it"
+                requests.append(
+                    DiagnosisRequest(
+                        state.name, instance.id, one_line(why), instance.watch, instance.host_key
+                    )
+                )
+        if not requests:
+            return
+        for diagnosis in await self._effects.diagnose(requests):
+            self._store.state = transitions.diagnosed(self._store.state, diagnosis)
+            self._steps.append(self._verdict_on(chosen[diagnosis.instance_id], by))
+
+    def _verdict_on(self, call: Call, by: str) -> Step:
+        instance = self._store.state.instances.get(call.target)
+        call = replace(call, action=Action.DIAGNOSE)
+        if instance is None:
+            return _refusal_step(
+                call, by, Refusal("not_ours", f"{call.target} is not an instance of this fleet")
+            )
+        diagnosis = instance.diagnosis
+        if diagnosis is None or diagnosis.at < self._store.state.now:
+            return _refusal_step(call, by, Refusal("no_diagnosis", "it could not be diagnosed in this round"))
+        finding = diagnosis.finding
+        cause = f"{finding.cause} (scope: {finding.scope})" if finding.scope else finding.cause
+        return Step(
+            by,
+            call.action,
+            call.target,
+            finding.verdict,
+            cause,
+            call.reason,
+            call.target,
+            diagnosis_id=diagnosis.id,
+        )
+
+    async def _do(self, call: Call, by: str) -> Step:
+        store = self._store
+        if self._calls > MOST_CALLS:
+            return _refusal_step(call, by, Refusal("too_many", f"a round makes at most {MOST_CALLS} calls"))
+        if call.action is Action.ALERT:
+            store.state = with_notice(store.state, f"From the model: {call.text}")
+            return Step(by, call.action, 0, Result.DONE, one_line(call.text), call.reason)
+        if call.action is Action.REMEMBER:
+            store.state = consulting.remembered(store.state, call.text)
+            return Step(by, call.action, 0, Result.DONE, one_line(call.text), call.reason)
+
+        launch_id = self._effects.new_launch_id() if call.action is Action.LAUNCH else ""
+        ruling = await self._effects.gate(GateRequest(store.state, call, launch_id))
+        # A pause or a pin may have arrived while the gate was ruling.
+        permit, refusal = ruling.permit, withheld(store.state, call) or ruling.refusal
+        if refusal or permit is None:
+            refusal = refusal or Refusal("no_ruling", "the gate gave no permit")
+            store.state = transitions.refused(store.state, call, refusal)
+            return _refusal_step(call, by, refusal)
+        store.state = transitions.permitted(store.state, permit)
+        outcome = Outcome(Result.DRY_RUN) if store.state.dry_run else await self._effects.act(permit)
+        store.state = transitions.settled(store.state, permit, outcome)
+        return Step(
+            by,
+            permit.action,
+            call.target,
+            outcome.result,
+            f"{permit.why} ({outcome.detail})" if outcome.detail else permit.why,
+            call.reason,
+            outcome.instance_id or permit.instance_id or None,
+            permit.ground,
+            diagnosis_id=permit.diagnosis_id,
+        )
+
+    async def _finish(self, plan: Plan, decider: Decider, said: str, arithmetic: str) -> RoundRecord:
+        state = self._store.state
+        record = RoundRecord(
+            round=state.round + 1,
+            at=state.now,
+            summary=plan.summary,
+            figures=figures(state),
+            decider=decider,
+            arithmetic=arithmetic,
+            said=said,
+            steps=tuple(self._steps),
+            alerts=tuple(state.alerts[key] for key in plan.alerts_due if key in state.alerts),
+            problems=state.problems,
+        )
+        sent = await self._effects.announce(record)
+        self._store.state = replace(delivered(self._store.state, sent), round=record.round)
+        return record
+
+
+def _refusal_step(call: Call, by: str, refusal: Refusal) -> Step:
+    instance_id = None if call.action is Action.LAUNCH else call.target
+    return Step(
+        by, call.action, call.target, "refused", refusal.why, call.reason, instance_id, code=refusal.code
+    )
