@@ -34,7 +34,7 @@ _SHAPES = (
 
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets for form in _forms(secret.strip()) if len(form) >= SHORTEST}
+        forms = {form for secret in secrets for form in _forms(secret) if len(form) >= SHORTEST}
         self._known = sorted(forms, key=lambda form: (-len(form), form))
 
     def __call__(self, text: str) -> str:
@@ -50,12 +50,13 @@ class Redactor:
 
 def _forms(secret: str) -> Iterator[str]:
     """The ways in which a secret, or a part that is secret by itself, may be printed."""
-    parts = [secret, *(line.strip() for line in secret.splitlines() if not line.startswith("-----"))]
+    unfolded = secret.replace("\\n", "\n").replace("\r", "")  # as a key is read from an environment file
+    parts = [secret.strip(), *(line.strip() for line in unfolded.split("\n") if not line.startswith("-----"))]
     parts += [word for word in secret.split() if "://" in word]
     parts += [password for _, password in _URL_PASSWORD.findall(secret)]
     parts += ["".join(quotings) for quotings in _LOGIN_PASSWORD.findall(secret)]
     for part in parts:
         yield from (part, quote(part, safe=""), json.dumps(part)[1:-1])
-    if len(secret) >= SHORTEST:
-        encoded = base64.b64encode(secret.encode()).decode()  # how a long value travels to an instance
+    for value in (secret, unfolded):
+        encoded = base64.b64encode(value.encode()).decode()  # how a long value travels to an instance
         yield from re.findall(rf".{{{WHOLE_WORD_BELOW},{BASE64_LINE}}}", encoded)

@@ -1,0 +1,141 @@
+"""What a new instance is created with: its image, start-up script and environment."""
+
+import base64
+import gzip
+import re
+import shlex
+import textwrap
+
+from fleetwarden.clients.provider import LaunchSpec
+from fleetwarden.environment import Secrets
+from fleetwarden.errors import InputError
+from fleetwarden.profiles import Profile, built_in_names
+from fleetwarden.settings import Settings, TunnelSettings, WorkloadSettings
+from fleetwarden.toml_file import read_text
+
+# The provider's limits, in characters. It does not say whether a name counts toward its item's limit.
+ONSTART_LIMIT = 4048
+ENV_ITEM_LIMIT = 256
+ENV_LIMIT = 32768
+
+PIECE = 192  # three of the lines by which the redactor knows an encoded secret
+_OURS = re.compile(r"FW_\d+|FLEETWARDEN_(TUNNEL_\w+|CONNECT_HOOK)")
+_HOST_KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa)-[\w-]+)\s+(AAAA[\w+/=]+)")
+
+
+def launch_spec(settings: Settings, profile: Profile, secrets: Secrets) -> LaunchSpec:
+    """Raises InputError for what the provider would refuse, so call it before anything is rented."""
+    workload = settings.workload
+    env, restore = _fit(_variables(workload, secrets))
+    onstart = _loader(_script(workload, profile), restore, f"{profile.paths.state}/entrypoint.sh")
+    if len(onstart) >= ONSTART_LIMIT:
+        raise InputError(
+            f"The start-up script takes {len(onstart)} characters even when compressed, and vast.ai takes "
+            f"fewer than {ONSTART_LIMIT}. Put the script in the image, and call it from workload.onstart."
+        )
+    login = secrets.fleetwarden_registry_login
+    return LaunchSpec(
+        image=workload.image,
+        disk_gb=workload.disk_gb or profile.host.disk_gb,
+        onstart=onstart,
+        env=env,
+        image_login=_checked_login(login.get_secret_value()) if login else None,
+    )
+
+
+def _variables(workload: WorkloadSettings, secrets: Secrets) -> dict[str, str]:
+    """Of the worker's own secrets, only the tunnel key and those named in workload.secret_env."""
+    for name in (*workload.env, *workload.secret_env):
+        if _OURS.fullmatch(name):
+            raise InputError(f"fleetwarden sets {name} itself. Take it out of workload.env or secret_env.")
+        if name in workload.env and name in workload.secret_env:
+            raise InputError(f"{name} is in both workload.env and workload.secret_env. Keep one.")
+    variables = {**workload.env} | {
+        name: value.get_secret_value() for name, value in secrets.passed_on.items()
+    }
+    if workload.tunnel:
+        variables |= _tunnel(workload.tunnel, secrets)
+    if workload.connect_hook:
+        variables["FLEETWARDEN_CONNECT_HOOK"] = workload.connect_hook
+    return variables
+
+
+def _tunnel(tunnel: TunnelSettings, secrets: Secrets) -> dict[str, str]:
+    key = secrets.fleetwarden_tunnel_key.get_secret_value() if secrets.fleetwarden_tunnel_key else ""
+    key = key.replace("\\n", "\n").replace("\r", "")  # as an environment file may hold it
+    if not re.match(r"-----BEGIN [A-Z ]*PRIVATE KEY-----\n", key):
+        raise InputError(
+            "workload.tunnel needs the private key itself, with its line breaks, in FLEETWARDEN_TUNNEL_KEY: "
+            'export FLEETWARDEN_TUNNEL_KEY="$(cat KEY_FILE)"'
+        )
+    host_key = _HOST_KEY.search(tunnel.host_key)
+    if not host_key:
+        raise InputError(
+            'workload.tunnel.host_key is not a public key like "ssh-ed25519 AAAA...". '
+            "Copy it from /etc/ssh/ssh_host_ed25519_key.pub on the bastion."
+        )
+    if not re.fullmatch(r"\S+:\d{1,5}", tunnel.database):
+        raise InputError('workload.tunnel.database needs a host and a port, like "10.0.0.5:5433".')
+    values = {
+        "HOST": tunnel.host,
+        "PORT": str(tunnel.port),
+        "USER": tunnel.user,
+        "HOST_KEY": " ".join(host_key.groups()),
+        "DATABASE": tunnel.database,
+        "KEY": key,
+    }
+    return {f"FLEETWARDEN_TUNNEL_{name}": value for name, value in values.items()}
+
+
+def _checked_login(login: str) -> str:
+    if not all(re.search(rf"(^|\s)({flags})[ =]", login) for flags in ("-u|--username", "-p|--password")):
+        raise InputError('FLEETWARDEN_REGISTRY_LOGIN must read "-u USER -p PASSWORD REGISTRY".')
+    return login
+
+
+def _fit(variables: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Values that are long or have several lines travel in pieces. Also gives the lines that rejoin them."""
+    env: dict[str, str] = {}
+    restore = []
+    for name, value in variables.items():
+        if len(f"{name}={value}".encode()) <= ENV_ITEM_LIMIT and value.isprintable():
+            env[name] = value
+            continue
+        encoded = base64.b64encode(value.encode()).decode()
+        pieces = {f"FW_{n}": piece for n, piece in enumerate(textwrap.wrap(encoded, PIECE), len(env))}
+        env |= pieces
+        restore.append(f'export {name}="$(echo "${"$".join(pieces)}"|base64 -d)"')
+    size = sum(len(name) + len(value) + 1 for name, value in env.items())
+    if size > ENV_LIMIT:
+        longest = max(variables, key=lambda name: len(variables[name]))
+        raise InputError(
+            f"The instances' environment takes {size} characters, and vast.ai takes {ENV_LIMIT}. "
+            f"The longest value is {longest}: put it in the image, or have the script fetch it."
+        )
+    return env, restore
+
+
+def _script(workload: WorkloadSettings, profile: Profile) -> str:
+    if workload.onstart:
+        return read_text(workload.onstart).replace("\r\n", "\n")
+    if workload.profile in built_in_names():  # in other scripts such lines may be part of a here-document
+        return re.sub(r"(?m)^ *(#(?!!).*\n)?", "", profile.onstart)
+    return profile.onstart
+
+
+def _loader(script: str, restore: list[str], path: str) -> str:
+    """Unpacks the script and leaves it running. One without a #! line is run by sh."""
+    if not script.strip():
+        raise InputError(
+            "There is no start-up script, so an instance would do nothing. "
+            "Name one in workload.onstart, or in the profile's onstart_file."
+        )
+    packed = base64.b64encode(gzip.compress(script.encode(), mtime=0)).decode()
+    lines = [
+        *restore,
+        f"f={shlex.quote(path)}",
+        'mkdir -p "${f%/*}"',
+        f'echo {packed}|base64 -d|gzip -d >"$f.new" && chmod 700 "$f.new" && mv "$f.new" "$f"',
+        'nohup "$f" </dev/null &',
+    ]
+    return "\n".join(lines) + "\n"

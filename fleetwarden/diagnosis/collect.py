@@ -1,0 +1,96 @@
+"""Looks at instances over SSH: a light probe each round, and the evidence for a diagnosis."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
+
+from fleetwarden.clients.provider import Listed
+from fleetwarden.clients.ssh import SshClient, SshFailed
+from fleetwarden.clock import Clock
+from fleetwarden.diagnosis.collect_sample import LOGS_ROOM, SMALL_ROOM, Redact, clean, keep_end, to_sample
+from fleetwarden.diagnosis.evidence import ProviderView, Sample, Snapshot
+from fleetwarden.diagnosis.reading import read_probe
+from fleetwarden.diagnosis.script import LAST_NEEDED, sample_script
+from fleetwarden.domain.health import BOOTING, DiagnosisRequest, Probe
+from fleetwarden.domain.units import MINUTE
+from fleetwarden.errors import FleetwardenError
+from fleetwarden.profiles import Profile
+
+PROBE_LOG_BYTES = 6_000
+PROVIDER_LOGS_ROOM = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Look:
+    sample: Sample | None = None
+    error: str | None = None
+    host_key: str | None = None
+
+
+class Collector:
+    def __init__(self, ssh: SshClient, profile: Profile, clock: Clock, redactor: Redact) -> None:
+        self._ssh = ssh
+        self._profile = profile
+        self._clock = clock
+        self._redact = redactor
+
+    async def probe(self, listed: Listed, host_key: str | None) -> Probe:
+        """One command. Whatever the host does comes back as `error`."""
+        look = await self._look(listed, host_key, thorough=False)
+        probe = read_probe(look.sample, self._profile) if look.sample else Probe(error=look.error)
+        return replace(probe, host_key=None if host_key else look.host_key)
+
+    async def snapshot(
+        self,
+        listed: Listed,
+        request: DiagnosisRequest,
+        gap: float,
+        provider_logs: Callable[[], Awaitable[str]],
+    ) -> Snapshot:
+        looks = [await self._look(listed, request.host_key, thorough=True)]
+        if looks[0].sample:
+            await self._clock.sleep(gap)
+            looks.append(await self._look(listed, looks[0].host_key, thorough=True))
+        rental, watch, error = listed.rental, request.watch, looks[-1].error
+        return Snapshot(
+            instance_id=rental.id,
+            profile=self._profile.name,
+            age_minutes=round((self._clock.now() - rental.rented_at) / MINUTE, 1),
+            provider=ProviderView(
+                actual_status=rental.status,
+                status_msg=keep_end(clean(rental.status_msg, self._redact), SMALL_ROOM) or None,
+                gpu_util=listed.gpu_util,
+                status_minutes=watch.status_for / MINUTE if watch else None,
+                intended_status="running" if rental.wants_gpu else "stopped",
+                logs=await self._stand_in(provider_logs) if error else None,
+            ),
+            phase=watch.phase if watch else BOOTING,
+            ssh_error=error,
+            samples=tuple(look.sample for look in looks if look.sample),
+            watch=watch,
+        )
+
+    def keep_only(self, instance_ids: Collection[int]) -> None:
+        """Close the connections to all other instances."""
+        self._ssh.keep_only(instance_ids)
+
+    async def _look(self, listed: Listed, host_key: str | None, *, thorough: bool) -> _Look:
+        profile = self._profile
+        log_bytes = LOGS_ROOM // len(profile.paths.logs) if thorough else PROBE_LOG_BYTES
+        script = sample_script(profile, log_bytes=log_bytes, patience=self._ssh.timeout / 3, kernel=thorough)
+        try:
+            output = await self._ssh.run(listed, host_key, script.text)
+        except SshFailed as failure:
+            return _Look(error=failure.kind)
+        sections = script.sections(output.text)
+        if LAST_NEEDED not in sections:
+            return _Look(error="timeout" if output.timed_out else "unreadable", host_key=output.host_key)
+        sample = to_sample(sections, profile, self._clock.now(), log_bytes, self._redact)
+        return _Look(sample, host_key=output.host_key)
+
+    async def _stand_in(self, provider_logs: Callable[[], Awaitable[str]]) -> str | None:
+        try:
+            logs = await provider_logs()
+        except FleetwardenError:
+            return None
+        # Far more is redacted than is kept, so the first cut cannot leave half a secret in the result.
+        return keep_end(clean(logs[-10 * PROVIDER_LOGS_ROOM :], self._redact), PROVIDER_LOGS_ROOM)

@@ -1,0 +1,105 @@
+"""A host's raw sections, made into a Sample: typed, printable, redacted and small."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+
+from fleetwarden.diagnosis.evidence import Memory, Sample
+from fleetwarden.diagnosis.script import KERNEL_BYTES
+from fleetwarden.domain.text import printable
+from fleetwarden.profiles import Profile
+
+Redact = Callable[[str], str]
+
+# What each text may take of a sample, in bytes of JSON. Two full samples stay near 100 kB.
+LOGS_ROOM = 30_000  # all logs together
+STATUS_ROOM = 8_000
+PS_ROOM = 5_000
+KERNEL_ROOM = 2_500
+SMALL_ROOM = 1_000
+LONGEST_PROCESS = 300
+LONGEST_SECRET = 1_000  # on one line
+
+
+def to_sample(
+    sections: Mapping[str, str], profile: Profile, at: float, log_bytes: int, redact: Redact
+) -> Sample:
+    def text(name: str, room: int, fetched: int | None = None) -> str | None:
+        return keep_end(clean(_from_whole_line(sections.get(name, ""), fetched), redact), room) or None
+
+    log_room = LOGS_ROOM // len(profile.paths.logs)
+    host_time = _number(sections.get("time"), digits=10)
+    return Sample(
+        taken_at=datetime.fromtimestamp(at, UTC),
+        host_time=None if host_time is None else datetime.fromtimestamp(host_time, UTC),
+        logs={name: text(f"log:{name}", log_room, log_bytes) or "" for name in profile.paths.logs},
+        ps=_processes(clean(sections.get("ps", ""), redact), profile) or None,
+        status=_status(clean(sections.get("status", ""), redact), profile) or None,
+        nvidia_smi=text("nvidia_smi", SMALL_ROOM),
+        df=text("df", SMALL_ROOM),
+        dmesg=text("dmesg", KERNEL_ROOM, KERNEL_BYTES),
+        journal=text("journal", KERNEL_ROOM, KERNEL_BYTES),
+        memory=Memory(
+            current=_count(sections.get("memory_current")),
+            max=_count(sections.get("memory_max")),
+            oom_kill=_count(sections.get("memory_events", "").partition("oom_kill ")[2]),
+        ),
+        params_bytes=_count(sections.get("download_bytes")),
+        allocated_bytes=_count(sections.get("allocated_bytes")),
+        phase_file=text("phase", 100),
+        bench_rate=_number(sections.get("bench_rate"), digits=12),
+    )
+
+
+def clean(text: str, redact: Redact) -> str:
+    """Colour codes go first, because one in the middle of a secret would hide it."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufffd", "?")
+    return redact(printable(text)).strip("\n")
+
+
+def keep_end(text: str, room: int) -> str:
+    """The last lines that fit in `room` bytes of JSON."""
+    kept = text[-room:]
+    while (excess := len(json.dumps(kept)) - room) > 0:
+        kept = kept[excess // 12 + 1 :]  # a character takes 12 bytes at most
+    return kept if kept == text else kept.partition("\n")[2] or kept
+
+
+def _from_whole_line(tail: str, fetched: int | None) -> str:
+    """The host cut this before we could redact it, so its first line may begin in the middle of a secret."""
+    if fetched is None or len(tail.encode()) < fetched:
+        return tail
+    return tail[:LONGEST_SECRET].partition("\n")[2] + tail[LONGEST_SECRET:]
+
+
+def _processes(listing: str, profile: Profile) -> str:
+    """In a long list the workload's own go last, where they are kept: one that was cut would pass for dead."""
+    header, *rows = (row[:LONGEST_PROCESS] for row in listing.split("\n"))
+    if len(json.dumps(rows)) <= PS_ROOM:
+        return "\n".join([header, *rows])
+    patterns = profile.processes.values()
+    ours = [
+        [row for row in rows if p.search(row.split(None, 5)[-1] if row.strip() else "")] for p in patterns
+    ]
+    kept = dict.fromkeys(row for matches in ours for row in matches[:3])
+    others = [row for row in rows if row not in kept]
+    return f"{header}\n" + keep_end("\n".join([*others, *kept]), PS_ROOM)
+
+
+def _status(page: str, profile: Profile) -> str:
+    """Of a long page, only what the profile counts."""
+    if len(json.dumps(page)) <= STATUS_ROOM:
+        return page
+    patterns = (profile.status.busy, profile.status.completed)
+    return keep_end("\n".join(m[0] for p in patterns for m in p.finditer(page)) or page, STATUS_ROOM)
+
+
+def _number(text: str | None, digits: int) -> float | None:
+    found = re.match(rf"\s*([0-9]{{1,{digits}}}(?:\.[0-9]{{1,20}})?)(?!\S)", text or "")
+    return float(found[1]) if found else None
+
+
+def _count(text: str | None) -> int | None:
+    found = re.match(r"\s*([0-9]{1,18})(?!\S)", text or "")  # longer is cgroup v1's "no limit"
+    return int(found[1]) if found else None
