@@ -1,10 +1,78 @@
-"""The planner's memory of demand."""
+"""The planner's memory of demand: how fast jobs arrive, and when the waiting ones came."""
 
+import math
 from dataclasses import dataclass
+
+from fleetwarden.domain.demand import Demand
+from fleetwarden.domain.units import HOUR, MINUTE
+
+MEMORY = 2 * HOUR
+COHORTS_PER_WAIT = 12
+MOST_COHORTS = 24
+SATURATION_GAP = 10 * MINUTE  # a capped queue dips between top-ups; a shorter dip does not count
+
+Cohort = tuple[float, float]  # when they came, and how many of them still wait
 
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
-    at: float = 0.0
+    at: float = 0.0  # of the last known demand
     backlog: int = 0
-    arrivals_per_hour: float = 0.0
+    arrivals_per_hour: float = 0.0  # smoothed
+    cohorts: tuple[Cohort, ...] = ()  # oldest first; their counts add up to `backlog`
+    saturated_since: float = 0.0
+    saturated_at: float | None = None
+
+
+def updated(outlook: Outlook, demand: Demand | None, now: float, max_wait: float) -> Outlook:
+    """The outlook after this round's demand. A second call for the same round changes nothing."""
+    if demand is None or now <= outlook.at:
+        return outlook
+    if outlook.at:
+        elapsed = now - outlook.at
+        arrived = demand.pending - outlook.backlog + demand.throughput_15m * elapsed / HOUR
+        weight = 1 - math.exp(-elapsed / MEMORY)
+        rate = outlook.arrivals_per_hour + weight * (arrived * HOUR / elapsed - outlook.arrivals_per_hour)
+        cohorts = _joined(outlook.cohorts, now, max(arrived, demand.pending - outlook.backlog), max_wait)
+    else:
+        rate = demand.throughput_1h
+        cohorts = _spread(demand, now)
+    since, at = outlook.saturated_since, outlook.saturated_at
+    if demand.saturated:
+        unbroken = at is not None and (at == outlook.at or now - at <= SATURATION_GAP)
+        since, at = since if unbroken else now, now
+    return Outlook(now, demand.pending, max(rate, 0.0), _still_waiting(cohorts, demand, now), since, at)
+
+
+def _spread(demand: Demand, now: float) -> list[Cohort]:
+    """A queue that was there before us is taken to have grown evenly."""
+    share = demand.pending / COHORTS_PER_WAIT
+    return [(now - demand.oldest_wait * n / COHORTS_PER_WAIT, share) for n in range(COHORTS_PER_WAIT, 0, -1)]
+
+
+def _joined(cohorts: tuple[Cohort, ...], now: float, arrived: float, max_wait: float) -> list[Cohort]:
+    joined = list(cohorts)
+    if arrived <= 0:
+        return joined
+    if joined and now - joined[-1][0] < max_wait / COHORTS_PER_WAIT:
+        joined[-1] = (joined[-1][0], joined[-1][1] + arrived)
+    else:
+        joined.append((now, arrived))
+    if len(joined) > MOST_COHORTS:
+        joined[:2] = [(joined[0][0], joined[0][1] + joined[1][1])]
+    return joined
+
+
+def _still_waiting(cohorts: list[Cohort], demand: Demand, now: float) -> tuple[Cohort, ...]:
+    """Jobs leave oldest first, so the newest `pending` of them are the ones that remain."""
+    left: float = demand.pending
+    oldest = now - demand.oldest_wait if demand.oldest_wait else -math.inf
+    kept = []
+    for came_at, count in reversed(cohorts):
+        if left <= 1e-6:
+            break
+        kept.append((max(came_at, oldest), min(count, left)))
+        left -= count
+    if kept and demand.oldest_wait:
+        kept[-1] = (oldest, kept[-1][1])
+    return tuple(reversed(kept))

@@ -1,0 +1,33 @@
+"""The planner: the model's advice, and the decider when there is no model."""
+
+from collections.abc import Sequence
+
+from fleetwarden.domain.market import Offer
+from fleetwarden.domain.messages import Advice
+from fleetwarden.domain.planner.draft import Draft
+from fleetwarden.domain.planner.growth import grow, replace_poorest
+from fleetwarden.domain.planner.release import (
+    release_duplicates,
+    release_parked,
+    release_surplus,
+    release_uneconomic,
+)
+from fleetwarden.domain.planner.repair import mend, try_after_fault
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.state import FleetState
+
+
+def advise(state: FleetState, offers: Sequence[Offer], policy: Policy) -> Advice:
+    draft = Draft(state, offers, policy)
+    if state.listing_known and not state.closing and not state.paused:
+        mend(draft)
+        release_duplicates(draft)
+        release_uneconomic(draft)
+        if state.fault:
+            try_after_fault(draft, state.fault)
+        else:
+            grow(draft)
+            replace_poorest(draft)
+        release_surplus(draft)
+        release_parked(draft)
+    return draft.advice()
