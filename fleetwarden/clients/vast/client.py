@@ -28,7 +28,6 @@ LOG_BYTES = 64 * 1024
 LOG_POLLS = 30
 LOG_POLL_GAP = 0.3
 STALE_LOG_POLLS = 3
-REMEMBERED_LOGS = 1000
 
 NOT_SENT = Outcome(Result.DRY_RUN, "dry run: nothing was sent")
 
@@ -43,7 +42,6 @@ class VastClient:
         self._clock = clock
         self._read_only = read_only
         self._api = Transport(settings, api_key, clock)
-        self._last_logs: dict[int, int] = {}  # a hash for each instance
 
     async def aclose(self) -> None:
         await self._api.aclose()
@@ -205,20 +203,15 @@ class VastClient:
         return self._api.describe(reply)
 
     async def _await_upload(self, instance_id: int, url: str, errand: Errand) -> bytes:
-        """The address may serve the last upload for a moment, so a log that has not changed is read again."""
-        content, unchanged = None, 0
+        """What is there at the first look may be an earlier upload, so it gets a moment to change."""
+        looks: list[bytes | None] = []
         for _ in range(LOG_POLLS):
             await self._api.pause(LOG_POLL_GAP, api.LOGS, errand)
-            if (fetched := await self._api.download_end(url, LOG_BYTES, errand)) is not None:
-                content, unchanged = fetched, unchanged + 1
-                if hash(content) != self._last_logs.get(instance_id) or unchanged == STALE_LOG_POLLS:
-                    break
-        if content is None:
-            raise Unavailable(f"The host of instance {instance_id} did not upload its log. Try again later.")
-        self._last_logs[instance_id] = hash(content)
-        if len(self._last_logs) > REMEMBERED_LOGS:
-            del self._last_logs[next(iter(self._last_logs))]
-        return content
+            content = await self._api.download_end(url, LOG_BYTES, errand)
+            looks.append(content)
+            if content is not None and (content != looks[0] or len(looks) >= STALE_LOG_POLLS):
+                return content
+        raise Unavailable(f"The host of instance {instance_id} did not upload its log. Try again later.")
 
 
 def _create_body(label: str, spec: LaunchSpec) -> Row:

@@ -1,8 +1,7 @@
 """The search for offers: the query, and the same conditions applied again to its reply."""
 
+import logging
 from collections.abc import Iterable
-
-import structlog
 
 from fleetwarden.clients.vast.replies import Reply
 from fleetwarden.clients.vast.rows import HOURS_PER_MONTH, parse_host
@@ -15,7 +14,7 @@ from fleetwarden.settings import VastSettings
 
 MB_PER_GB = 1000  # as the vendor's CLI counts, so that a "24 GB" card of 24,564 MB passes
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class SearchQuotaExceeded(Unavailable):
@@ -55,7 +54,7 @@ def usable_offers(rows: Iterable[object], needs: HostRequirements, settings: Vas
     for row in map(mapping, rows):
         offer = _parse_offer(row, needs.disk_gb)
         if offer is None:
-            log.warning("skipped an offer that cannot be read", offer=whole(row.get("id")))
+            log.warning("Skipped offer %s, which cannot be read.", whole(row.get("id")))
         elif _meets(row, needs, settings):
             offers.append(offer)
     by_machine: dict[int, Offer] = {}

@@ -27,6 +27,8 @@ FIRST_BACKOFF = 0.5
 LARGEST_REPLY = 16 * 2**20
 
 NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+# httpx parses a redirect's address even if it will not follow it, and lets some TLS errors through.
+BROKEN_EXCHANGE = (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,7 @@ class Transport:
             headers={"User-Agent": "fleetwarden"},
             timeout=httpx.Timeout(None, connect=min(CONNECT_TIMEOUT, settings.timeout / 2)),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            mounts={"all://127.0.0.1": None, "all://localhost": None},  # no proxy can reach these
         )
 
     async def aclose(self) -> None:
@@ -129,21 +132,15 @@ class Transport:
         body: Row | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Reply:
-        if not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise AccessDenied("VAST_API_KEY is empty or has characters that no key has. Copy the key again.")
-        url = self._settings.url.rstrip("/") + endpoint.path.format(target)
+        request = self._build(endpoint, target, body, query)
         gap = endpoint.gap if self._settings.request_gaps else 0.0
         async with self._turn(endpoint, errand) if gap else nullcontext():
             await self.pause(self._wait_for(endpoint), endpoint, errand)
             try:
-                headers = {"Authorization": f"Bearer {self._key}"}
-                request = self._http.build_request(
-                    endpoint.method, url, params=query, json=body, headers=headers
-                )
                 reply = Reply.parse(*await self._exchange(request, errand))
-            except (*NEVER_CONNECTED, httpx.InvalidURL, UnicodeError) as error:
+            except NEVER_CONNECTED as error:
                 raise self._no_reply(endpoint, error) from None
-            except (httpx.HTTPError, TimeoutError) as error:
+            except BROKEN_EXCHANGE as error:
                 errand.in_doubt = True
                 self._hold(endpoint, gap)
                 raise self._no_reply(endpoint, error) from None
@@ -160,7 +157,7 @@ class Transport:
             raise self.unavailable(LOGS, "the log's address is not an https one")
         try:
             status, content, _ = await self._exchange(self._http.build_request("GET", url), errand)
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
+        except BROKEN_EXCHANGE as error:
             # Whoever has the address can read the log, so the error's own text stays out.
             raise self.unavailable(LOGS, f"its download failed ({type(error).__name__})") from None
         return content[-size:] if status == 200 else None
@@ -195,6 +192,18 @@ class Transport:
             "Check vast.url and the network, or try again later.",
             worth_retrying=worth_retrying,
         )
+
+    def _build(
+        self, endpoint: Endpoint, target: int, body: Row | None, query: Mapping[str, str] | None
+    ) -> httpx.Request:
+        if not (self._key and self._key.isascii() and self._key.isprintable()):
+            raise AccessDenied("VAST_API_KEY is empty or has characters that no key has. Copy the key again.")
+        url = self._settings.url.rstrip("/") + endpoint.path.format(target)
+        headers = {"Authorization": f"Bearer {self._key}"}
+        try:
+            return self._http.build_request(endpoint.method, url, params=query, json=body, headers=headers)
+        except (httpx.InvalidURL, UnicodeError):
+            raise self.unavailable(endpoint, "the address or the request is not valid text") from None
 
     async def _exchange(self, request: httpx.Request, errand: Errand) -> tuple[int, bytes, httpx.Headers]:
         # httpx's own timeouts are for each read, so a reply that trickles would never end.
