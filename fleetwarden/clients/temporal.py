@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, Interceptor, Plugin
@@ -29,6 +29,10 @@ CONNECT_TIMEOUT = 5.0
 REGISTER_TIMEOUT = 3.0
 LONG_POLL = timedelta(seconds=70)  # an idle worker asks again every minute
 
+_ATTRIBUTE_TYPES = {
+    name: IndexedValueType.Value(f"INDEXED_VALUE_TYPE_{kind.upper()}")
+    for name, kind in SEARCH_ATTRIBUTES.items()
+}
 _REFUSAL = re.compile(r"Unauthenticated|PermissionDenied|valid authentication|not have permission")
 
 
@@ -64,7 +68,7 @@ async def connect(
 
 
 async def worker_is_polling(client: Client, task_queue: str) -> bool:
-    """Whether a worker has asked for work lately. One that was killed counts for up to 70 s more."""
+    """Whether a worker has asked for work lately. One that has ended counts for up to 70 s more."""
     reply = await client.workflow_service.describe_task_queue(
         DescribeTaskQueueRequest(
             namespace=client.namespace,
@@ -145,30 +149,40 @@ def _explain(error: Exception, options: dict[str, Any]) -> FleetwardenError:
 
 
 async def _register_search_attributes(client: Client) -> bool:
-    """Whether they exist in the end. Temporal Cloud, for one, lets no ordinary client add them."""
+    """Whether they can be used in the end. Temporal Cloud, for one, lets no ordinary client add them."""
     with suppress(RPCError, TimeoutError):
         async with asyncio.timeout(REGISTER_TIMEOUT):
-            missing = {
-                name: IndexedValueType.Value(f"INDEXED_VALUE_TYPE_{kind.upper()}")
-                for name, kind in SEARCH_ATTRIBUTES.items()
-                if not await _can_search(client, name)
-            }
-            if missing:
-                await client.operator_service.add_search_attributes(
-                    AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
-                )
-            for name in missing:
-                while not await _can_search(client, name):
+            known = await _attribute_types(client)
+            if any(known.get(name, kind) != kind for name, kind in _ATTRIBUTE_TYPES.items()):
+                return False
+            if not await _can_search(client):
+                missing = {name: kind for name, kind in _ATTRIBUTE_TYPES.items() if name not in known}
+                await _add_attributes(client, missing)
+                while not await _can_search(client):
                     await asyncio.sleep(0.2)
             return True
     return False
 
 
-async def _can_search(client: Client, name: str) -> bool:
-    """A query needs no operator's rights, and fails for an attribute that is missing or of another type."""
-    value = "0" if SEARCH_ATTRIBUTES[name] == "Int" else "'none'"
+async def _attribute_types(client: Client) -> Mapping[str, int]:
+    """Empty without an operator's rights."""
+    with suppress(RPCError):
+        request = ListSearchAttributesRequest(namespace=client.namespace)
+        return dict((await client.operator_service.list_search_attributes(request)).custom_attributes)
+    return {}
+
+
+async def _add_attributes(client: Client, types: Mapping[str, IndexedValueType.ValueType]) -> None:
+    if types:
+        request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=types)
+        await client.operator_service.add_search_attributes(request)
+
+
+async def _can_search(client: Client) -> bool:
+    """A query needs no operator's rights, and fails while an attribute is missing."""
+    terms = (f"{name} = {0 if kind == 'Int' else repr('none')}" for name, kind in SEARCH_ATTRIBUTES.items())
     try:
-        await client.count_workflows(f"{name} = {value}")
+        await client.count_workflows(" AND ".join(terms))
     except RPCError as error:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:
             raise

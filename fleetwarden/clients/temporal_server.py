@@ -35,12 +35,13 @@ from fleetwarden.errors import FleetwardenError, InputError, Unavailable
 RETENTION = timedelta(days=30)
 START_ATTEMPTS = 4
 START_TIMEOUT = 30.0
-STOP_TIMEOUT = 3.0
 WATCH_INTERVAL = 0.2
 RETRY_INTERVAL = 2.0
 LOG_BYTES = 10_000_000
 # Below the ports that the kernel gives to outgoing connections, which could take ours during a restart.
 PORTS = range(20000, 32768)
+# Left alone it lingers for seconds over idle polls, and SQLite loses no commit to a kill.
+STOP_SIGNALS = ((signal.SIGTERM, 0.3), (signal.SIGKILL, 5.0))
 # The server waits for a line from us, so it cannot run before its pid is on record.
 ON_OUR_WORD = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
 
@@ -201,11 +202,11 @@ class _Server:
         record = self._read_record()
         if record is None or record.pid is None:
             return
-        for stop_signal in (signal.SIGTERM, signal.SIGKILL):
+        for stop_signal, patience in STOP_SIGNALS:
             if self._alive():  # so the pid is still the server's
                 with suppress(ProcessLookupError):
                     os.killpg(record.pid, stop_signal)
-            deadline = time.monotonic() + STOP_TIMEOUT
+            deadline = time.monotonic() + patience
             while self._alive() and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
         if not self._alive():
