@@ -70,7 +70,8 @@ class Account:
 
     async def list_page(self, query: Mapping[str, str], fault: object) -> Json:
         rows = self._last_listed
-        if fault is not Fault.STALE_LISTING:
+        # Later pages reuse the rows of the first, or a listing would cost the square of the fleet's size.
+        if fault is not Fault.STALE_LISTING and "after_token" not in query:
             rows = [await self._row(node) for node in list(self._world.nodes.values())]
         if fault is Fault.SHORT_CONSISTENT_LISTING:
             return queries.page(rows[:-1], query)
