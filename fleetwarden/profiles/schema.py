@@ -48,7 +48,8 @@ class Signature(Section):
     hardware: bool = False
     symptom: bool = False  # it follows from other faults, so it names a failure only when they do not
     starves: bool = False  # it keeps work from arriving, so it counts on an idle instance too
-    voids_progress: bool = False  # the work that led up to it was worthless
+    voids_progress: bool = False  # it rejects the result that was reported just before
+    conclusive: bool = False  # nvidia-smi saying so is enough, with no job to fail
 
     @model_validator(mode="after")
     def _hardware_is_never_the_fleets(self) -> Self:
@@ -86,7 +87,8 @@ class Lines(Section):
 
     started: Pattern = NEVER  # the daemon starts, or starts again
     job_taken: Pattern = NEVER
-    job_dropped: Pattern = NEVER  # a job ended without a result
+    job_dropped: Pattern = NEVER  # a job ended without a result, or none is held
+    job_id: Pattern = NEVER  # group `n` stays the same when a job is tried again
     step: Pattern = NEVER  # part of a job, or of a start: a sign of life, but no progress
     idle: Pattern = NEVER  # it asked for work, and got an answer
     harmless: Pattern = NEVER

@@ -1,0 +1,113 @@
+"""`fleetwarden score`: how well the rules, or the rules with a model, judge labelled snapshots."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleetwarden.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, err, out, print_json, say
+from fleetwarden.errors import InputError
+
+if TYPE_CHECKING:
+    from fleetwarden.diagnosis.score import Case, Score
+    from fleetwarden.domain.health import Finding
+    from fleetwarden.profiles import Profile
+    from fleetwarden.settings import Settings
+
+
+def score(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Snapshots with an `expected` label.")],
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A built-in profile or a path. Unset is each snapshot's own."),
+    ] = None,
+    model: Annotated[bool, typer.Option("--model", help="Ask the configured model as well.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Score the judge on a folder of labelled snapshots. Exits 1 if it condemns one that should be kept."""
+    import asyncio
+    from functools import cache
+
+    from fleetwarden.diagnosis.rules import judge
+    from fleetwarden.diagnosis.score import load_cases, tally
+    from fleetwarden.profiles import load_profile
+    from fleetwarden.settings import load_settings
+
+    cases = load_cases(folder)
+    settings = load_settings(config) if model or config != DEFAULT_CONFIG else None
+    fallback = settings.workload.profile if settings else "cuzk"
+    load = cache(load_profile)
+    profiles = [load(profile or case.snapshot.profile or fallback) for case in cases]
+    findings = [judge(case.snapshot, its) for case, its in zip(cases, profiles, strict=True)]
+    views: list[Finding | None] = []
+    if settings and model:
+        findings, views = asyncio.run(_ask_model(settings, cases, profiles, findings))
+
+    result = tally(cases, findings)
+    alone = _model_alone(cases, views) if model else None
+    if as_json:
+        print_json({**asdict(result), "model_alone": alone})
+    else:
+        _show(result, alone)
+    if result.condemned:
+        raise typer.Exit(1)
+
+
+async def _ask_model(
+    settings: "Settings", cases: "list[Case]", profiles: "list[Profile]", by_rules: "list[Finding]"
+) -> "tuple[list[Finding], list[Finding | None]]":
+    """The reconciled findings, and what the model itself said."""
+    from contextlib import aclosing
+
+    from fleetwarden.clients.llm import ModelClient
+    from fleetwarden.clock import SystemClock
+    from fleetwarden.diagnosis.investigator import investigate
+    from fleetwarden.diagnosis.reconcile import reconcile
+    from fleetwarden.environment import Secrets
+
+    if settings.llm is None:
+        raise InputError("--model needs an [llm] section in the configuration. Add one, or leave it out.")
+    key = Secrets().openai_api_key
+    findings, views = [], []
+    async with aclosing(
+        ModelClient(settings.llm, key.get_secret_value() if key else None, SystemClock())
+    ) as client:
+        await client.ping()
+        for case, profile, rules in zip(cases, profiles, by_rules, strict=True):
+            view = await investigate(client, case.snapshot, profile, rules, settings.diagnosis)
+            say(f"{case.name}: the model says {view.verdict if view else 'nothing'}", console=err)
+            views.append(view)
+            findings.append(reconcile(rules, view, case.snapshot, profile))
+    return findings, views
+
+
+def _model_alone(cases: "list[Case]", views: "list[Finding | None]") -> "Score":
+    """Over the cases that it answered, with nothing checked: the reconciled score hides a poor model."""
+    from fleetwarden.diagnosis.score import tally
+
+    answered = [case for case, view in zip(cases, views, strict=True) if view]
+    return tally(answered, [view for view in views if view])
+
+
+def _headline(result: "Score") -> str:
+    return f"condemned {result.condemned} of {result.to_keep} to keep, caught {result.caught} of {result.dead} dead"
+
+
+def _show(result: "Score", alone: "Score | None") -> None:
+    from rich.table import Column, Table
+
+    table = Table(
+        "label \\ found", *(Column(verdict, justify="right") for verdict in result.verdicts), box=None
+    )
+    for label, row in result.verdicts.items():
+        table.add_row(label, *map(str, row.values()))
+    out.print(table)
+    for miss in result.misses:
+        expected = f"{miss.expected.verdict}, {'destroy' if miss.expected.may_destroy else 'keep'}"
+        found = f"{miss.found.verdict}, {'destroy' if miss.found.may_destroy else 'keep'}"
+        say(f"{miss.name}: labelled {expected}; found {found} ({miss.found.cause})")
+    say(f"{'Rules and model' if alone else 'Rules alone'}: {_headline(result)}.", "bold")
+    if alone:
+        say(f"The model, unchecked, answered {alone.cases} of {result.cases}: {_headline(alone)}.")

@@ -1,0 +1,179 @@
+"""The errors since the last progress: whether they last, and which of them explains the rest."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from fleetwarden.diagnosis import gauges
+from fleetwarden.diagnosis.evidence import lines_of
+from fleetwarden.diagnosis.measures import Measures
+from fleetwarden.diagnosis.timeline import UNFAMILIAR, Event, Role
+from fleetwarden.domain.health import Scope
+from fleetwarden.domain.units import MINUTE
+from fleetwarden.profiles.schema import Signature
+
+ONE_BOUT = 15.0  # lines this close together tell of one failure
+LEAST_BOUTS = 3
+PATIENCE = 8 * MINUTE  # with a known fault; half if a gauge confirms it, and half as much again if unknown
+STILL_GOING = 3 * MINUTE
+LOOP_STARTS = 4  # with fewer, the start that is under way may yet be the cure
+SETTLING = 30.0  # after a start, clients still find the daemon down
+HEAD_OF_TAIL = 8  # lines; a fault that shows this early in a long tail began before it
+LONG_TAIL = 30
+FULL_DISK = 256 * 1024 * 1024
+
+_TRY_NUMBER = re.compile(r"\b(?:attempt|restart|retry|try) #?(\d{1,6})\b", re.IGNORECASE)
+_DISK_TOO_SMALL = {
+    "kind": "disk_too_small",
+    "cause": "the disk that we ask for is too small for the workload",
+    "scope": Scope.FLEET,
+    "hardware": False,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    fault: Signature
+    quotes: tuple[str, ...]
+
+
+def bouts(events: Sequence[Event]) -> list[float]:
+    starts: list[float] = []
+    for at in sorted(event.at for event in events if event.at):
+        if not starts or at - starts[-1] >= ONE_BOUT:
+            starts.append(at)
+    return starts
+
+
+def open_faults(seen: Measures) -> list[Event]:
+    """Errors that nothing has made good. A source of work that answers again ends those that starve."""
+    answered = max((event.at for event in seen.of(Role.IDLE)), default=0.0)
+    return [event for event in seen.of(Role.FAULT) if not (event.fault.starves and event.at < answered)]
+
+
+def recovering(seen: Measures, faults: list[Event]) -> bool:
+    """A fresh start is under way, has not failed yet, and is not one more turn of a loop."""
+    starts = [at for at in bouts(seen.of(Role.STARTED)) if faults and at >= faults[0].at - 1]
+    if not starts or len(starts) >= LOOP_STARTS or seen.now - starts[-1] >= seen.limit:
+        return False
+    if seen.profile.daemon in seen.missing and seen.profile.daemon in seen.phase.needs:
+        return False
+    return all(event.at <= starts[-1] + (SETTLING if event.fault.symptom else 1) for event in faults)
+
+
+def _at_stake(seen: Measures, faults: list[Event]) -> list[Event]:
+    """An idle instance has nothing to fail at, and one job that fails again and again may be a bad job."""
+    if not seen.serving or seen.missing:
+        return faults
+    crashes = [event for event in faults if not event.fault.symptom or event.fault.kind == "crash"]
+    if crashes and len(bouts(seen.of(Role.STARTED))) >= LEAST_BOUTS:
+        return faults
+    job_id = seen.profile.lines.job_id
+    texts = (event.line.text for event in seen.of(Role.JOB, Role.FAULT))
+    jobs = {match.groupdict().get("n") for text in texts if (match := job_id.search(text))}
+    worked = bool(seen.of(Role.JOB)) or len(jobs) > 1
+    if worked and (len(jobs) != 1 or any(event.fault.hardware for event in faults)):
+        return faults
+    return [event for event in faults if event.fault.starves]
+
+
+def _duration(seen: Measures, faults: list[Event], times: list[float], period: float) -> float:
+    """A quick loop pushes its own beginning out of the log's tail."""
+    first = faults[0].line
+    if first.index >= HEAD_OF_TAIL or sum(line.log == first.log for line in seen.lines) < LONG_TAIL:
+        return times[-1] - times[0]
+    tries = [int(match[1]) for event in faults if (match := _TRY_NUMBER.search(event.line.text))]
+    counted = max(tries, default=0) * period if len(set(tries)) >= LEAST_BOUTS else 0.0
+    quiet = seen.age(seen.progress) / 2 if seen.progress else 0.0
+    return max(times[-1] - times[0], counted, quiet)
+
+
+def confirmed(seen: Measures) -> bool:
+    """A gauge shows that the host is broken."""
+    disk = gauges.disk(seen.last)
+    return seen.gpu_fault is not None or (disk is not None and disk.free < FULL_DISK)
+
+
+def lasting(seen: Measures) -> list[Event]:
+    """The open faults, if they have come back often enough and for long enough to be a failure."""
+    faults = _at_stake(seen, open_faults(seen))
+    known = [event for event in faults if event.fault is not UNFAMILIAR]
+    if recovering(seen, faults):
+        return []
+    patience = PATIENCE / 2 if confirmed(seen) else PATIENCE
+    # A start that is visibly busy may complain of things that do not hold it up.
+    unfamiliar_counts = seen.serving or not seen.activity
+    if _persist(seen, known, patience) or (unfamiliar_counts and _persist(seen, faults, 1.5 * patience)):
+        return faults
+    return []
+
+
+def _persist(seen: Measures, faults: list[Event], patience: float) -> bool:
+    times = bouts(faults)
+    if len(times) < LEAST_BOUTS:
+        return False
+    period = median(later - earlier for earlier, later in pairwise(times))
+    # An error long before the others is another matter.
+    breaks = [i for i in range(1, len(times)) if times[i] - times[i - 1] > max(seen.limit, 3 * period)]
+    times = times[max(breaks, default=0) :]
+    faults = [event for event in faults if event.at >= times[0]]
+    going = seen.now - times[-1] <= max(STILL_GOING, 1.5 * min(period, 2 * seen.limit))
+    signs = [event for event in seen.of(Role.STARTED, Role.STEP) if event.at > times[-1] + ONE_BOUT]
+    untried = any(event.fault.hardware for event in faults) and not signs and not seen.activity
+    return (
+        len(times) >= LEAST_BOUTS
+        and (going or untried)
+        and _duration(seen, faults, times, period) >= patience
+    )
+
+
+def explain(seen: Measures, faults: list[Event]) -> Explanation | None:
+    """Causes come before symptoms, and a host's before the fleet's unless the fleet's is far more frequent."""
+    recent_from = (bouts(faults)[-LEAST_BOUTS:] or [0.0])[0]
+    groups = [
+        (fault, events)
+        for fault in (*seen.profile.signatures, UNFAMILIAR)
+        if (events := [event for event in faults if event.fault is fault])
+        and (events[-1].at >= recent_from or not events[-1].line.dated)
+    ]
+    shared = max((len(bouts(events)) for fault, events in groups if fault.scope is Scope.FLEET), default=0)
+    found = [
+        Explanation(_own_disk(seen, fault), tuple(event.line.text for event in (events[0], events[-1])))
+        for fault, events in groups
+        if fault.scope is Scope.FLEET or 2 * len(bouts(events)) >= shared
+    ]
+    best = found[0] if found else None
+    if best and not best.fault.symptom and (best.fault.scope is Scope.FLEET or best.fault.hardware):
+        return best
+    deeper = _gpu_explanation(seen) or (_kernel_explanation(seen) if not best or best.fault.symptom else None)
+    return Explanation(deeper.fault, deeper.quotes + (best.quotes if best else ())) if deeper else best
+
+
+def _gpu_explanation(seen: Measures) -> Explanation | None:
+    if seen.gpu_fault and seen.profile.daemon in seen.phase.needs:
+        return Explanation(seen.gpu_fault[0], (seen.gpu_fault[1],))
+    return None
+
+
+def _kernel_explanation(seen: Measures) -> Explanation | None:
+    latest = lines_of(seen.last.dmesg)[-20:] + lines_of(seen.last.journal)[-20:]
+    faults = seen.profile.any_host.kernel_faults
+    return next((Explanation(f, (line,)) for f in faults for line in latest if f.pattern.search(line)), None)
+
+
+def _own_disk(seen: Measures, fault: Signature) -> Signature:
+    """A disk that our own files fill would be as full on any host."""
+    disk = gauges.disk(seen.last)
+    ours = max(seen.last.params_bytes or 0, seen.profile.expect.download_gb * 1e9)
+    if fault.kind == "disk_full" and disk and ours >= 0.8 * disk.size:
+        return fault.model_copy(update=_DISK_TOO_SMALL)
+    return fault
+
+
+def failing_for(seen: Measures) -> float:
+    """For how long errors that still go on have met work that was due."""
+    times = bouts(_at_stake(seen, open_faults(seen)))
+    times = [at for at in times if seen.now - at <= 2 * seen.limit]
+    return times[-1] - times[0] if times and seen.now - times[-1] <= seen.limit / 2 else 0.0

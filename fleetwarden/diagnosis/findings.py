@@ -1,0 +1,30 @@
+"""Findings whose causes and citations keep to their limits."""
+
+from collections.abc import Iterable
+
+from fleetwarden.diagnosis.evidence import LONGEST_CITATION, MOST_CITATIONS, SHORTEST_CITATION
+from fleetwarden.domain.health import Finding, Verdict
+from fleetwarden.domain.text import one_line
+from fleetwarden.profiles.schema import NEVER, Signature
+
+
+def citations(lines: Iterable[str], fault: Signature | None = None) -> tuple[str, ...]:
+    """Of a long line, the part that shows the fault."""
+    quotes = []
+    for line in lines:
+        match = fault.pattern.search(line) if fault else None
+        start = max(0, match.end() + 40 - LONGEST_CITATION) if match and len(line) > LONGEST_CITATION else 0
+        quotes.append(line[start : start + LONGEST_CITATION].strip())
+    return tuple(quote for quote in dict.fromkeys(quotes) if len(quote) >= SHORTEST_CITATION)[:MOST_CITATIONS]
+
+
+def failure(fault: Signature, lines: Iterable[str], detail: str = "") -> Finding:
+    cause = f"{fault.cause}; {detail}" if detail else fault.cause
+    return Finding(
+        Verdict.FAILED, one_line(cause), fault.scope, fault.kind, fault.hardware, citations(lines, fault)
+    )
+
+
+def unnamed(kind: str, cause: str, *, hardware: bool = False) -> Signature:
+    """A fault that is measured, and that no line names."""
+    return Signature.model_construct(kind=kind, cause=cause, hardware=hardware, pattern=NEVER, symptom=True)

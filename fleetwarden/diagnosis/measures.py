@@ -1,0 +1,215 @@
+"""What a snapshot's samples measure: progress, signs of life, and how long work has waited."""
+
+import re
+from collections import Counter
+from functools import cached_property
+
+from fleetwarden.diagnosis import gauges, timeline
+from fleetwarden.diagnosis.evidence import Snapshot
+from fleetwarden.diagnosis.reading import COMPLETED, DOWNLOADED, read_probe
+from fleetwarden.diagnosis.timeline import Event, Line, Role
+from fleetwarden.domain.units import MINUTE
+from fleetwarden.profiles.schema import Profile, Signature
+
+CLOCK_TOLERANCE = 2 * MINUTE
+GROWTH = 1024 * 1024  # bytes a second of memory or disk that mean loading, not noise
+HASHING_CPU = 0.05  # of one core
+BUSY_GPU = 10  # percent
+READOUT_EVERY = MINUTE  # unless the samples show that they come faster
+# Signs of life excuse a lack of progress for this many stall limits.
+STEPS_EXCUSE = 3
+GAUGES_EXCUSE = 6
+
+_PID = re.compile(r"started .{0,40}\bpid[ =](\d{1,9})\b")
+_PAUSE = re.compile(r"(?:\S*/)?sleep [\d.]{1,6}[sm]?$")
+_PARKED = re.compile(r"(?:\S*/)?(?:sleep inf|tail -f /dev/null)")
+
+
+class Measures:
+    """Needs at least one sample. Times are by the host's clock, which stamps its logs."""
+
+    def __init__(self, snapshot: Snapshot, profile: Profile) -> None:
+        self.snapshot, self.profile = snapshot, profile
+        self.samples = sorted(snapshot.samples, key=lambda sample: sample.taken_at)
+        self.first, self.last = self.samples[0], self.samples[-1]
+        self.gap = (self.last.taken_at - self.first.taken_at).total_seconds()
+        self.tables = [gauges.processes(sample) for sample in self.samples]
+        self.workers = [gauges.running(table, profile) for table in self.tables]
+        self.lines = timeline.read_lines(self.samples)
+        self.phase = timeline.find_phase(
+            self.last, self.lines, set(self.workers[-1]), profile, snapshot.phase
+        )
+        self.serving = self.phase is profile.phases[-1]
+        self.limit = self.phase.stall_limit
+        self.now = self._host_now()
+        self.progress = timeline.last_progress(self.lines, self.phase, profile)
+        since = timeline.after_progress(self.lines, self.progress, self.phase)
+        self.events = [timeline.interpret(line, profile) for line in since]
+
+    def _host_now(self) -> float:
+        if self.last.host_time:
+            return self.last.host_time.timestamp()
+        now = self.last.taken_at.timestamp()
+        dated = [line for line in self.lines if line.dated]
+        ages = {process.pid: process.age for process in self.tables[-1]}
+        anchors = [line.at + self.gap / 2 for line in dated if line.new][-1:] or [
+            line.at + ages[int(match[1])]
+            for line in dated
+            if (match := _PID.search(line.text)) and int(match[1]) in ages
+        ][-1:]
+        if anchors and abs(anchors[0] - now) > CLOCK_TOLERANCE + self.gap:
+            now = anchors[0]
+        return max(now, dated[-1].at) if dated else now
+
+    def of(self, *roles: Role) -> list[Event]:
+        return [event for event in self.events if event.role in roles]
+
+    def age(self, line: Line) -> float:
+        """The least time that has passed since it was written."""
+        return self.now - line.no_later_than if line.no_later_than else 0.0
+
+    @cached_property
+    def advance(self) -> str | None:
+        """Progress between the samples, or since the last round, in words. It vetoes `failed`."""
+        if self.progress and self.progress.new:
+            return f"it finished a valid {self.profile.expect.unit}" if self.serving else "its start advances"
+        before, after = (read_probe(sample, self.profile) for sample in (self.first, self.last))
+        if self.phase.name != before.phase != after.phase == self.phase.name and self.last.phase_file:
+            return f"it reached {self.phase.name}"
+        rejected = any(event.fault.voids_progress for event in self.events)
+        if not rejected and before.completed is not None and (after.completed or 0) > before.completed:
+            return "its count of finished work rose"
+        if not self.serving and self.gap > 0:
+            for name in ("params_bytes", "allocated_bytes"):
+                old, new = getattr(self.first, name), getattr(self.last, name)
+                if old is not None and new is not None and new - old >= gauges.SLOWEST_DOWNLOAD * self.gap:
+                    return "its download grows"
+        highest = self.snapshot.watch.marks if self.snapshot.watch else {}
+        if any(
+            after.marks.get(name, 0) > highest[name] for name in (DOWNLOADED, COMPLETED) if name in highest
+        ):
+            return "it has advanced since the last round"
+        return None
+
+    @cached_property
+    def activity(self) -> str | None:
+        """What the gauges show of work that prints nothing. It excuses silence, but not repeated errors."""
+        if self.gap <= 0 or self.watched_stall >= GAUGES_EXCUSE * self.limit:
+            return None
+        earlier = {process.pid: process for process in self.tables[0]}
+        for name, found in self.workers[-1].items():
+            for process in found:
+                if (before := earlier.get(process.pid)) and process.rss - before.rss >= GROWTH * self.gap:
+                    return f"{name}'s memory grows"
+        used = [gauges.gpus(sample) for sample in self.samples]
+        busy = any(percent >= BUSY_GPU for sample in used for percent, _ in sample)
+        # A hung kernel holds the GPU at 100% with its memory still.
+        if busy and len({tuple(memory for _, memory in sample) for sample in used if sample}) > 1:
+            return "the GPU is at work"
+        return None if self.serving or self.flat_download else self._file_activity()
+
+    def _file_activity(self) -> str | None:
+        memory = [sample.memory.current if sample.memory else None for sample in (self.first, self.last)]
+        disks = [disk.used if (disk := gauges.disk(sample)) else None for sample in (self.first, self.last)]
+        for old, new in (memory, disks):
+            if old is not None and new is not None and new - old >= GROWTH * self.gap:
+                return "it reads or writes files"
+        if not self.phase.downloads:
+            return None
+        earlier = {process.pid: process.cpu_seconds for process in self.tables[0]}
+        for process in (process for found in self.workers[-1].values() for process in found):
+            spent = process.cpu_seconds - earlier.get(process.pid, process.cpu_seconds)
+            if "aria2c" not in process.command and (spent >= HASHING_CPU * self.gap or "R" in process.state):
+                return "it is checking files"
+        return None
+
+    @cached_property
+    def flat_download(self) -> float:
+        """For how long the readouts at the end of the log have stood still."""
+        flat = [event.line for event in self.events if event.line.readout]
+        if not flat or not any("aria2c" in process.command for process in self.tables[-1]):
+            return 0.0
+        name, count = Counter(line.readout.download for line in flat if line.readout).most_common(1)[0]
+        fresh = sum(line.new and line.readout.download == name for line in flat if line.readout)
+        seen = (count - 1) * (min(READOUT_EVERY, self.gap / fresh) if fresh else READOUT_EVERY)
+        # With nothing else left in the log's tail, it began even earlier.
+        whole_tail = self.progress is None and flat[0].index < 6 and flat[-1].index >= 30
+        return 2 * seen if whole_tail else seen
+
+    @cached_property
+    def watched_stall(self) -> float:
+        watch = self.snapshot.watch
+        if not watch or watch.work_due is False or (self.last.phase_file and watch.phase != self.phase.name):
+            return 0.0
+        if self.progress and self.progress.no_later_than:
+            return min(watch.stalled_for, self.age(self.progress))
+        return watch.stalled_for
+
+    @cached_property
+    def held(self) -> list[Event]:
+        """The lines of jobs that it has taken since the last one ended."""
+        lines, held = self.profile.lines, list[Event]()
+        for event in self.events:
+            if event.role is Role.STARTED or lines.job_dropped.search(event.line.text):
+                held = []
+            elif event.role is Role.JOB or (event.role is Role.STEP and lines.job_id.search(event.line.text)):
+                held.append(event)
+        return held
+
+    @cached_property
+    def last_sign(self) -> Line | None:
+        """The last line that shows life. More jobs piling up, chatter and errors do not."""
+        signs = [event.line for event in (*self.of(Role.STARTED, Role.STEP), *self.held[:1])]
+        if not self.serving:
+            signs += {event.line.words: event.line for event in reversed(self.of(Role.PLAIN))}.values()
+            signs += [self.progress] if self.progress else []
+        dated = [line for line in signs if line.dated or line is self.progress or line.new]
+        return min(dated, key=self.age, default=None)
+
+    @cached_property
+    def stall(self) -> float:
+        """For how long work has been due with no progress and no sign of life in the logs."""
+        if self.snapshot.watch is None and self.flat_download:
+            return self.flat_download
+        silence = self.age(self.last_sign) if self.last_sign else None
+        logged = silence or 0.0
+        if self.serving:
+            waited = self.age(self.held[0].line) if self.held else 0.0
+            logged = waited if waited >= STEPS_EXCUSE * self.limit else min(waited, logged)
+        watched = self.watched_stall
+        if self.last_sign and self.last_sign.dated and watched < GAUGES_EXCUSE * self.limit:
+            watched = min(watched, silence or 0.0)
+        uptime = max((process.age for process in self.tables[-1]), default=float("inf"))
+        return max(min(logged, uptime), watched)
+
+    @cached_property
+    def blind(self) -> bool:
+        """The workload runs, but nothing that we can read would show its progress."""
+        if self.phase.downloads and any("aria2c" in process.command for process in self.tables[-1]):
+            return read_probe(self.last, self.profile).downloaded_gb is None and not self.flat_download
+        readable = bool(self.lines) or gauges.counters(self.last, self.profile)[0] is not None
+        return not readable and (bool(self.workers[-1]) or not self.tables[-1])
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """Processes that the phase needs and that no sample shows."""
+        if len(self.samples) < 2 or not all(self.tables):
+            return []
+        return [name for name in self.phase.needs if not any(name in found for found in self.workers)]
+
+    @property
+    def pausing(self) -> bool:
+        """A script waits to try again."""
+        return any(_PAUSE.match(process.command) for table in self.tables for process in table)
+
+    @property
+    def parked(self) -> bool:
+        """After the last line of any log, a script began to wait for ever."""
+        newest = min((self.age(line) for line in self.lines if line.dated), default=0.0)
+        return any(_PARKED.match(p.command) and self.gap < p.age <= newest + 10 for p in self.tables[-1])
+
+    @cached_property
+    def gpu_fault(self) -> tuple[Signature, str] | None:
+        """What nvidia-smi complained of in every sample."""
+        faults = [gauges.gpu_fault(sample, self.profile) for sample in self.samples]
+        return faults[-1] if all(faults) else None

@@ -1,0 +1,76 @@
+"""The verdict when SSH showed nothing, and the provider's word stands in."""
+
+from fleetwarden.diagnosis.evidence import Snapshot, lines_of, provider_line, status_seconds
+from fleetwarden.diagnosis.findings import citations, failure, unnamed
+from fleetwarden.domain.health import BOOTING, Finding, Scope, Verdict
+from fleetwarden.domain.text import one_line
+from fleetwarden.domain.units import MINUTE, rough_duration
+from fleetwarden.profiles.schema import Profile, Signature
+
+LEAST_OUTAGE = 30 * MINUTE  # hosts come back from a reboot or a short loss of their line
+PASSING_TROUBLE = 10 * MINUTE
+LAST_WORDS = 10  # lines of a container's output
+
+
+def judge_unseen(snapshot: Snapshot, profile: Profile) -> Finding:
+    provider, watch = snapshot.provider, snapshot.watch
+    status = (provider.actual_status or "provisioning").lower()
+    if status == "running":
+        reason = one_line(snapshot.ssh_error or "no sample", 40)
+        return Finding(Verdict.UNKNOWN, f"the provider says that it runs, but nothing was seen ({reason})")
+    if (watch and watch.stopped_by_us) or provider.intended_status == "stopped" or status == "stopped":
+        return Finding(Verdict.UNKNOWN, "it was stopped, which is no failure")
+    lasted = status_seconds(snapshot)
+    limit = (profile.phase(snapshot.phase) or profile.phases[0]).stall_limit
+    overdue = lasted is not None and lasted >= max(limit, LEAST_OUTAGE)
+    if status in ("offline", "unknown"):
+        if overdue:
+            return _stuck(snapshot, unnamed("host_offline", "the host is disconnected", hardware=True))
+        return Finding(Verdict.UNKNOWN, "the host is disconnected, and may come back")
+    message = lines_of(provider.status_msg)
+    if error := _container_error(message, profile):
+        fault, line = error
+        if fault.symptom and lasted is not None and lasted < PASSING_TROUBLE:
+            return Finding(Verdict.DEGRADED, fault.cause, kind=fault.kind, citations=citations([line], fault))
+        return failure(fault, [line, provider_line(snapshot)])
+    if status == "exited":
+        return _exited(snapshot, profile, overdue)
+    # After a stop, a start may wait for its GPU for any length of time.
+    if overdue and status in ("loading", "created", "provisioning") and snapshot.phase == BOOTING:
+        return _stuck(snapshot, unnamed("stuck_loading", "its container does not start"), *message[-1:])
+    if message and profile.any_host.pulling.search(message[-1]):
+        return Finding(Verdict.PROGRESSING, "its image is being pulled", citations=citations(message[-1:]))
+    return Finding(Verdict.UNKNOWN, f"the provider says {one_line(status, 40)}, and nothing else was seen")
+
+
+def _stuck(snapshot: Snapshot, fault: Signature, *lines: str) -> Finding:
+    detail = f"no change for {rough_duration(status_seconds(snapshot) or 0)}"
+    return failure(fault, [*lines, provider_line(snapshot)], detail)
+
+
+def _container_error(message: list[str], profile: Profile) -> tuple[Signature, str] | None:
+    """An error that no later line of the pull has overtaken."""
+    pulling, faults = profile.any_host.pulling, profile.any_host.provider_faults
+    last_words = []
+    for line in reversed(message):
+        if pulling.search(line) and not profile.any_host.error.search(line.replace("Retrying in", "")):
+            break
+        last_words.append(line)
+    return next(
+        ((fault, line) for fault in faults for line in last_words if fault.pattern.search(line)), None
+    )
+
+
+def _exited(snapshot: Snapshot, profile: Profile, overdue: bool) -> Finding:
+    """A stop looks the same as a crash, so it must be known that nobody stopped it."""
+    provider = snapshot.provider
+    meant_to_run = provider.intended_status == "running" or snapshot.watch is not None
+    said = lines_of(provider.logs)[-LAST_WORDS:] + lines_of(provider.status_msg)
+    named = [(fault, line) for fault in profile.signatures for line in said if fault.pattern.search(line)]
+    if named and named[0][0].scope is Scope.FLEET and meant_to_run:
+        return failure(named[0][0], [named[0][1], provider_line(snapshot)], "the container exited")
+    if not overdue or not (meant_to_run or snapshot.phase == BOOTING):
+        return Finding(Verdict.UNKNOWN, "its container is not running, which a stop would explain")
+    if named:
+        return _stuck(snapshot, *named[0])
+    return _stuck(snapshot, unnamed("container_exited", "its container exited"))

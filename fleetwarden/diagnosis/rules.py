@@ -1,0 +1,136 @@
+"""The rules that judge every snapshot. docs/diagnosis.md gives their order and the reasons for it."""
+
+from fleetwarden.diagnosis import faults, gauges, timeline
+from fleetwarden.diagnosis.evidence import Snapshot, provider_line, stall_line
+from fleetwarden.diagnosis.findings import citations, failure, unnamed
+from fleetwarden.diagnosis.measures import Measures
+from fleetwarden.diagnosis.provider_rules import judge_unseen
+from fleetwarden.diagnosis.reading import RECENT_WORK
+from fleetwarden.diagnosis.timeline import UNFAMILIAR, Event, Role
+from fleetwarden.domain.health import Finding, Verdict
+from fleetwarden.domain.units import rough_duration
+from fleetwarden.profiles.schema import Profile, Signature
+
+
+def judge(snapshot: Snapshot, profile: Profile) -> Finding:
+    if not snapshot.samples:
+        return judge_unseen(snapshot, profile)
+    seen = Measures(snapshot, profile)
+    # One look cannot show progress, so it cannot show the lack of it either.
+    if len(seen.samples) > 1 and not seen.advance:
+        for rule in (_repeated_errors, _lost_gpu, _abandoned, _stalled):
+            if finding := rule(seen):
+                return finding
+    return _alive(seen)
+
+
+def _failed(seen: Measures, events: list[Event], default: Signature, detail: str, *lines: str) -> Finding:
+    """Named for the fault that explains the `events`, or else for what was measured."""
+    why = faults.explain(seen, events)
+    named = why.fault if why and why.fault is not UNFAMILIAR else default
+    quotes = [*(why.quotes if why else ()), *lines]
+    return failure(named, quotes if citations(quotes) else [provider_line(seen.snapshot)], detail)
+
+
+def _repeated_errors(seen: Measures) -> Finding | None:
+    if not (events := faults.lasting(seen)):
+        return None
+    detail = f"{len(faults.bouts(events))} failures with no progress since the first"
+    return _failed(seen, events, UNFAMILIAR, detail)
+
+
+def _lost_gpu(seen: Measures) -> Finding | None:
+    if not seen.gpu_fault or not seen.gpu_fault[0].conclusive or gauges.gpus(seen.last) or seen.activity:
+        return None
+    if seen.progress and seen.age(seen.progress) < RECENT_WORK:
+        return None
+    fault, line = seen.gpu_fault
+    return failure(fault, [line, *(event.line.text for event in faults.open_faults(seen)[-1:])])
+
+
+def _abandoned(seen: Measures) -> Finding | None:
+    """A process that the phase needs is gone, and nothing is bringing it back."""
+    if not seen.missing or seen.activity or not seen.lines:
+        return None
+    script_log = next(iter(seen.profile.paths.logs))
+    said = [line for line in seen.lines if line.log in (script_log, *seen.missing)]
+    if not said or any(line.new for line in said):
+        return None
+    gave_up = any(seen.profile.any_host.gave_up.search(line.text) for line in said[-2:])
+    # Where another of the phase's processes is left, it may be doing the work under another name.
+    if not seen.serving and seen.workers[-1] and not (gave_up or seen.parked):
+        return None
+    silence = seen.age(said[-1]) if said[-1].dated or seen.pausing else seen.now - (said[-1].at or seen.now)
+    silence = min([silence, *(seen.age(event.line) for event in seen.of(Role.STEP))])
+    patience = seen.limit if seen.pausing else seen.limit / 2
+    if silence < patience and (seen.pausing or not (gave_up or seen.parked)):
+        return None
+    last_words = [timeline.interpret(line, seen.profile) for line in said[-5:] if not line.no_later_than]
+    events = [event for event in last_words if event.role is Role.FAULT] + faults.open_faults(seen)
+    gone = unnamed("process_gone", "its work has stopped")
+    return _failed(seen, events, gone, f"{seen.missing[0]} is not running", said[-1].text)
+
+
+def _stalled(seen: Measures) -> Finding | None:
+    events = faults.open_faults(seen)
+    limit = seen.limit / 2 if faults.confirmed(seen) else seen.limit
+    if seen.stall < limit or seen.blind or seen.activity or faults.recovering(seen, events):
+        return None
+    lines = [event.line.text for event in seen.events if event.line.readout][-1:]
+    lines += [seen.last_sign.text] if seen.last_sign else []
+    watch = seen.snapshot.watch
+    if watch and seen.watched_stall:
+        lines.append(stall_line(watch))
+    detail = f"no progress for {rough_duration(max(seen.stall, seen.watched_stall))} with work due"
+    starving = [event for event in events if event.fault.starves]
+    if watch and watch.registered is False and seen.serving and not seen.missing and not seen.gpu_fault:
+        recent = [event for event in starving if seen.age(event.line) < seen.limit]
+        unregistered = unnamed("unregistered", "the source of work no longer knows it")
+        return (
+            _failed(seen, recent, unregistered, detail, *lines)
+            if recent
+            else failure(unregistered, lines, detail)
+        )
+    if seen.serving and seen.held and len(faults.bouts(starving)) < 2:
+        events = [event for event in events if not event.fault.starves]
+    return _failed(seen, events, unnamed("stalled", f"it is stuck in {seen.phase.name}"), detail, *lines)
+
+
+def _trouble(seen: Measures) -> tuple[str, str, list[str]] | None:
+    """The kind, cause and lines of what is wrong with an instance that has not failed."""
+    if seen.gpu_fault:
+        return seen.gpu_fault[0].kind, seen.gpu_fault[0].cause, [seen.gpu_fault[1]]
+    events = [event for event in faults.open_faults(seen) if seen.age(event.line) < seen.limit]
+    if (known := [event for event in events if event.fault is not UNFAMILIAR]) or (
+        events and not seen.advance
+    ):
+        last = (known or events)[-1]
+        return last.fault.kind, last.fault.cause, [last.line.text]
+    recent = (line for line in reversed(seen.lines) if seen.age(line) < seen.limit)
+    if line := next((line for line in recent if seen.profile.lines.impaired.search(line.text)), None):
+        return "impaired", "it works with a handicap", [line.text]
+    if seen.serving and seen.missing:
+        return "process_gone", f"{seen.missing[0]} is not running", []
+    if seen.last.memory and seen.last.memory.oom_kill:
+        return "out_of_memory", "a process was killed for lack of memory earlier", []
+    return None
+
+
+def _alive(seen: Measures) -> Finding:
+    proof = [seen.progress.text] if seen.progress else []
+    sign = seen.advance or seen.activity
+    if trouble := _trouble(seen):
+        kind, cause, lines = trouble
+        outlook = sign or "it has not lasted long enough to be a failure"
+        return Finding(
+            Verdict.DEGRADED, f"{cause}, but {outlook}", kind=kind, citations=citations(lines + proof)
+        )
+    if not sign and seen.blind:
+        return Finding(Verdict.UNKNOWN, "nothing that could be read shows whether it makes progress")
+    if not sign and seen.stall >= seen.limit / 2:
+        return Finding(Verdict.DEGRADED, f"no progress for {rough_duration(seen.stall)}", kind="stalled")
+    if seen.serving:
+        cause = sign or ("it is working on a job" if seen.held else "it is idle, with no error")
+        return Finding(Verdict.HEALTHY, cause, citations=citations(proof))
+    cause = sign or f"it is in {seen.phase.name}, with no error or stall"
+    return Finding(Verdict.PROGRESSING, cause, citations=citations(proof))

@@ -1,0 +1,81 @@
+"""A judge's findings on labelled snapshots, as a confusion table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import StrictBool
+
+from fleetwarden.diagnosis.evidence import Part, Snapshot, read_json
+from fleetwarden.domain.health import Finding, Scope, Verdict
+from fleetwarden.errors import InputError
+from fleetwarden.toml_file import validate
+
+
+class Label(Part):
+    verdict: Verdict
+    may_destroy: StrictBool
+    scope: Scope | None = None
+
+
+class _Labelled(Part):
+    expected: Label
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    snapshot: Snapshot
+    expected: Label
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    name: str
+    expected: Label
+    found: Finding
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    cases: int
+    to_keep: int
+    condemned: int  # of those to keep
+    dead: int
+    caught: int  # of the dead
+    verdicts: dict[Verdict, dict[Verdict, int]]  # by the label, then by the finding
+    misses: tuple[Miss, ...]
+
+
+def load_cases(folder: Path) -> list[Case]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name one that holds labelled snapshots.")
+    paths = sorted(p for p in folder.iterdir() if p.suffix.lower() == ".json" and not p.name.startswith("."))
+    if not paths:
+        raise InputError(f"{folder} holds no .json file. Save snapshots with `fleetwarden diagnose --save`.")
+    cases = []
+    for path in paths:
+        data = read_json(path)
+        label = validate(_Labelled, data, str(path)).expected
+        cases.append(Case(path.stem, validate(Snapshot, data, str(path)), label))
+    return cases
+
+
+def tally(cases: Sequence[Case], findings: Sequence[Finding]) -> Score:
+    pairs = list(zip(cases, findings, strict=True))
+    outcomes = Counter((case.expected.may_destroy, found.may_destroy) for case, found in pairs)
+    verdicts = Counter((case.expected.verdict, found.verdict) for case, found in pairs)
+    return Score(
+        cases=len(pairs),
+        to_keep=outcomes[False, False] + outcomes[False, True],
+        condemned=outcomes[False, True],
+        dead=outcomes[True, False] + outcomes[True, True],
+        caught=outcomes[True, True],
+        verdicts={label: {found: verdicts[label, found] for found in Verdict} for label in Verdict},
+        misses=tuple(
+            Miss(case.name, case.expected, found)
+            for case, found in pairs
+            if (case.expected.verdict, case.expected.may_destroy) != (found.verdict, found.may_destroy)
+        ),
+    )

@@ -1,0 +1,201 @@
+"""All logs of all samples as one list in order of time, and what each line means."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import Enum, auto
+
+from fleetwarden.diagnosis import gauges
+from fleetwarden.diagnosis.evidence import Sample, lines_of
+from fleetwarden.profiles.schema import Phase, Profile, Signature
+
+REJECTED_WITHIN = 30.0  # a result is checked this soon after it is reported
+
+_STAMP = re.compile(
+    r"(?:(\d{4})[-/])?(\d\d)[-/](\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d{1,9}))?(Z|[+-]\d\d:?\d\d)?", re.ASCII
+)
+_INFORMATIVE = re.compile(r"\b(?:INFO|DEBUG|TRACE|NOTICE)\b")
+
+UNFAMILIAR = Signature.model_validate(
+    {"kind": "errors", "cause": "it keeps reporting errors", "pattern": [], "symptom": True}
+)
+
+
+class Role(Enum):
+    PLAIN = auto()
+    STARTED = auto()
+    JOB = auto()
+    STEP = auto()
+    IDLE = auto()
+    HARMLESS = auto()
+    IMPAIRED = auto()
+    FAULT = auto()
+
+
+@dataclass(slots=True)
+class Line:
+    log: str
+    index: int  # in its log
+    text: str
+    words: str  # what follows the timestamp
+    new: bool  # written after the first sample
+    dated: bool = False
+    at: float = 0.0  # by the host's clock; without a stamp of its own, that of the line before
+    no_later_than: float | None = None  # its own stamp, or that of a line after it
+    readout: gauges.Readout | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    line: Line
+    role: Role
+    fault: Signature = UNFAMILIAR
+
+    @property
+    def at(self) -> float:
+        """A crash message has no stamp, and belongs with the line that reacts to it."""
+        return self.line.no_later_than or self.line.at
+
+
+def _stamp(match: re.Match[str], taken_at: datetime) -> float | None:
+    year, month, day, time, fraction, zone = match.groups()
+    try:
+        at = datetime.fromisoformat(
+            f"{year or taken_at.year}-{month}-{day}T{time}.{fraction or 0}{zone or 'Z'}"
+        )
+        if not year and abs(days := (at - taken_at).days) > 180:
+            at = at.replace(year=at.year - (1 if days > 0 else -1))
+        return at.astimezone(UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _added(old: list[str], new: list[str]) -> list[str]:
+    for overlap in range(min(len(old), len(new)), 0, -1):
+        if old[-overlap] == new[0] and old[-overlap:] == new[:overlap]:
+            return new[overlap:]
+    known = set(old)
+    return [line for line in new if line not in known]
+
+
+def _read_log(name: str, samples: Sequence[Sample]) -> list[Line]:
+    tails = [lines_of(sample.logs.get(name)) for sample in samples]
+    texts = next((tail for tail in tails if tail), [])
+    # Lines of a log that could not be read the first time are not news.
+    old = len(texts) if tails[0] or samples[0].logs.get(name) is None else 0
+    for tail in tails[1:]:
+        texts = texts + _added(texts, tail)
+    lines, at = [], 0.0
+    for index, text in enumerate(texts):
+        line = Line(name, index, text, text, new=index >= old, readout=gauges.readout(text))
+        if (match := _STAMP.search(text, 0, 64)) and (stamp := _stamp(match, samples[-1].taken_at)):
+            at, line.dated, line.words = stamp, True, text[match.end() :]
+        line.at = at
+        lines.append(line)
+    following = None
+    for line in reversed(lines):
+        line.no_later_than = following = line.at if line.dated else following
+        line.at = line.at or following or 0.0
+    return lines
+
+
+def read_lines(samples: Sequence[Sample]) -> list[Line]:
+    names = dict.fromkeys(name for sample in samples for name in sample.logs)
+    return sorted((line for name in names for line in _read_log(name, samples)), key=lambda line: line.at)
+
+
+def find_phase(
+    sample: Sample, lines: list[Line], names: set[str], profile: Profile, known: str = ""
+) -> Phase:
+    """From the phase file; without one, from the processes `names`, the logs, and the phase last `known`."""
+    if written := profile.phase((sample.phase_file or "").strip()):
+        return written
+    phases = profile.phases
+    boots = [index for index, line in enumerate(lines) if phases[0].begins.search(line.text)]
+    since_boot = lines[boots[-1] :] if boots else lines
+    reached = [rank for rank, phase in enumerate(phases) if phase.process in names]
+    restarted = bool(boots) and any(line.at < since_boot[0].at for line in lines)
+    if not reached and not restarted:
+        reached += [rank for rank, phase in enumerate(phases) if phase.name == known]
+    if profile.daemon in names:
+        reached += [rank for rank, phase in enumerate(phases) if profile.daemon in phase.needs][:1]
+    lowest = max(reached, default=0)
+    later = reversed(phases[lowest + 1 :])
+    return next((p for p in later if any(p.begins.search(line.text) for line in since_boot)), phases[lowest])
+
+
+def _valid_work(lines: list[Line], profile: Profile) -> Line | None:
+    rejections = [fault.pattern for fault in profile.signatures if fault.voids_progress]
+    rejected_at = None
+    for line in reversed(lines):
+        if any(pattern.search(line.text) for pattern in rejections):
+            rejected_at = line.at
+        elif profile.phases[-1].progress.search(line.text) and (
+            rejected_at is None or rejected_at - line.at > REJECTED_WITHIN
+        ):
+            return line
+    return None
+
+
+def milestones(lines: list[Line], profile: Profile) -> list[Line]:
+    """Progress lines of a start. One that repeats is a retry passing the same point again."""
+    found = [
+        line
+        for line in lines
+        if not line.readout and any(p.progress.search(line.text) for p in profile.phases)
+    ]
+    times = Counter(line.words for line in found)
+    return [line for line in found if times[line.words] == 1]
+
+
+def _moving_readouts(lines: list[Line]) -> list[Line]:
+    moving, highest = [], dict[str, float]()
+    for line in lines:
+        if now := line.readout:
+            before = highest.get(now.download, now.done)
+            highest[now.download] = max(before, now.done)
+            if now.done > before or now.speed >= gauges.SLOWEST_DOWNLOAD:
+                moving.append(line)
+    return moving
+
+
+def last_progress(lines: list[Line], phase: Phase, profile: Profile) -> Line | None:
+    """Once serving, only valid work counts."""
+    if phase is profile.phases[-1]:
+        return _valid_work(lines, profile)
+    found = milestones(lines, profile) + _moving_readouts(lines)
+    return max(found, key=lambda line: (line.new, line.at, line.index), default=None)
+
+
+def after_progress(lines: list[Line], progress: Line | None, phase: Phase) -> list[Line]:
+    """What came after the last progress, or after the phase began if there has been none in it."""
+    start = 0 if progress is None else next(i for i, line in enumerate(lines) if line is progress) + 1
+    began = next((i for i, line in enumerate(lines) if phase.begins.search(line.text)), 0)
+    return lines[max(start, began) :]
+
+
+def interpret(line: Line, profile: Profile) -> Event:
+    text, known = line.text, profile.lines
+    if line.readout:
+        return Event(line, Role.HARMLESS)
+    routine = (
+        (Role.IDLE, known.idle),
+        (Role.HARMLESS, known.harmless),
+        (Role.IMPAIRED, known.impaired),
+        (Role.STARTED, known.started),
+        (Role.STARTED, profile.phases[0].begins),
+        (Role.JOB, known.job_taken),
+        (Role.STEP, known.step),
+    )
+    for role, pattern in routine:
+        if pattern.search(text):
+            return Event(line, role)
+    alarming = profile.any_host.error.search(text)
+    informative = _INFORMATIVE.search(text, 0, 64)
+    if alarming or not informative:
+        for fault in profile.signatures:
+            if fault.pattern.search(text):
+                return Event(line, Role.FAULT, fault)
+    return Event(line, Role.FAULT if alarming and not informative else Role.PLAIN)
