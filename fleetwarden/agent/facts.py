@@ -169,10 +169,9 @@ def alert_lines(state: FleetState) -> list[str]:
 
 
 def record_lines(state: FleetState, policy: Policy) -> list[str]:
-    """The table of `fleetwarden machines`, for the machines on offer or in use. Its head is one item."""
-    hosts = [ranked.offer.host for ranked in state.offers] + [i.host for i in state.instances.values()]
-    known = [host.machine_id for host in hosts if host.machine_id in state.records]
-    if not known:
-        return []
-    lines = machine_table(state, policy, list(dict.fromkeys(known))).splitlines()
-    return ["\n".join(lines[:3]), *lines[3:]]
+    """The table of `fleetwarden machines`, for machines on offer, then in use. Its head joins a row."""
+    offered = {ranked.offer.host.machine_id for ranked in state.offers}
+    used = {instance.host.machine_id for instance in state.instances.values()} - offered
+    tables = [machine_table(state, policy, machines).splitlines() for machines in (offered, used)]
+    rows = [row for table in tables for row in table[2:]]
+    return ["\n".join([*max(tables, key=len)[:2], rows[0]]), *rows[1:]] if rows else []
