@@ -74,7 +74,7 @@ def _from_whole_line(tail: str, fetched: int | None) -> str:
 
 
 def _processes(listing: str, profile: Profile) -> str:
-    """In a long list the workload's own go last, where they are kept: one that was cut would pass for dead."""
+    """A long list keeps the workload's own, because one that was cut would pass for dead."""
     header, *rows = (row[:LONGEST_PROCESS] for row in listing.split("\n"))
     if len(json.dumps(rows)) <= PS_ROOM:
         return "\n".join([header, *rows])

@@ -25,10 +25,27 @@ _SHAPES = (
     re.compile(rf"({_NAME}: +)(?=\S{{0,60}}\d)(?=\S{{6}}){_VALUE}", re.IGNORECASE),
     re.compile(rf"(--[\w-]{{0,40}}?{_NAME} +)(?!-){_VALUE}", re.IGNORECASE),
     re.compile(r"(authorization: *\w+ +|bearer +(?=\S{0,60}\d|\S{20}))[\w.~+/=-]{8,}", re.IGNORECASE),
+    re.compile(r"()\b(?:sk-|hf_|ghp_|github_pat_|dckr_pat_)[\w-]{20,}"),
+)
+_KEY_SHAPES = (
     re.compile(rf"(-----BEGIN [A-Z ]{{0,20}}PRIVATE KEY-----){_KEY_BODY}(?:\s+[A-Za-z0-9+/=]+(?=\s+-----))?"),
     # The end of a key whose beginning has left the log's tail.
     re.compile(r"\A()(?:[A-Za-z0-9+/=]+\n)+(?=-----END [A-Z ]{0,20}PRIVATE KEY)"),
-    re.compile(r"()\b(?:sk-|hf_|ghp_|github_pat_|dckr_pat_)[\w-]{20,}"),
+)
+# Each of _SHAPES holds one of these. Most texts hold none, and looking is far cheaper than matching.
+_HINTS = (
+    "@",
+    "passw",
+    "passphrase",
+    "secret",
+    "token",
+    "key",
+    "authorization",
+    "bearer",
+    "sk-",
+    "hf_",
+    "ghp_",
+    "_pat_",
 )
 
 
@@ -43,9 +60,22 @@ class Redactor:
                 text = text.replace(form, MASK)
             elif form in text:
                 text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
-        for shape in _SHAPES:
+        for shape in _KEY_SHAPES if "PRIVATE KEY" in text else ():
             text = shape.sub(rf"\1{MASK}", text)
-        return text
+        if not _hints_at_secret(text):
+            return text
+        return "\n".join(_mask_shapes(line) if _hints_at_secret(line) else line for line in text.split("\n"))
+
+
+def _hints_at_secret(text: str) -> bool:
+    lowered = text.lower()
+    return any(hint in lowered for hint in _HINTS)
+
+
+def _mask_shapes(line: str) -> str:
+    for shape in _SHAPES:
+        line = shape.sub(rf"\1{MASK}", line)
+    return line
 
 
 def _forms(secret: str) -> Iterator[str]:

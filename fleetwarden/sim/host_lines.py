@@ -11,7 +11,6 @@ ARIA = f"/usr/bin/aria2c --continue -x16 -s16 --dir {PARAMETERS}"
 DAEMON = "cuzk --config /var/lib/fleetwarden/cuzk.toml"
 BENCH = "cuzk-bench batch --type porep --c1 /opt/bench/c1.json"
 PS_HEADER = "    PID ELAPSED %CPU       RSS STAT COMMAND"
-DF_HEADER = "Filesystem 1024-blocks Used Available Capacity Mounted on"
 
 CONTAINER_FAILED = (
     "Error response from daemon: failed to create task for container: OCI runtime create failed: "
@@ -46,6 +45,11 @@ def job(number: int) -> str:
     return f"ps-porep-1000-{number}-{48000 + number}"
 
 
+def df(size_kb: int, used_kb: int) -> str:
+    header = "Filesystem 1024-blocks Used Available Capacity Mounted on"
+    return f"{header}\noverlay {size_kb} {used_kb} {size_kb - used_kb} {used_kb / size_kb:.0%} /"
+
+
 def readouts(share: float, bytes_per_second: float) -> list[str]:
     speed = bytes_per_second / len(DOWNLOADS_GIB) / 2**20
     return [
@@ -69,7 +73,7 @@ def disk_full(at: float, attempt: int) -> list[str]:
     return [
         _curio(at, "WARN", "paramfetch/paramfetch.go:271", "aria2c fetch failed: exit status 9"),
         f"ERROR: fetching proof parameters: write {POREP_FILE}: no space left on device",
-        say(at, f"fetch attempt {attempt} failed, sleeping 30s"),
+        say(at, f"fetch attempt {attempt} failed, sleeping 60s"),
     ]
 
 
@@ -105,7 +109,10 @@ def proved(at: float, job_id: str) -> list[str]:
 
 
 def gpu_panic(at: float, job_id: str) -> list[str]:
-    return [_cuzk(at, "ERROR", f"GPU prove start task panicked job_id={job_id} error={_LAUNCH_FAILURE}")]
+    return [
+        _cuzk(at, "INFO", f"Prove request_id={job_id} proof_kind=1", "cuzk_server::service"),
+        _cuzk(at, "ERROR", f"GPU prove start task panicked error={_LAUNCH_FAILURE}"),
+    ]
 
 
 def curio_start(at: float) -> str:

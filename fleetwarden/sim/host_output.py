@@ -1,8 +1,10 @@
 """What a simulated node's container shows: its logs, processes and status, made up from the Node."""
 
 import json
+import math
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fleetwarden.domain.units import MINUTE
 from fleetwarden.sim import host_lines as lines
@@ -12,7 +14,10 @@ from fleetwarden.sim.world import RESUME, World
 GIB = 2**30
 DISK_KB = 262_144_000
 BENCHMARK_PROOFS = 12
-REPEATS = 4  # how many times a recurring line is shown
+TICK = MINUTE  # between two of a recurring line
+SHOWN = 3  # how many of a routine line are kept, to be cheap
+SHOWN_ERRORS = 11
+_MOMENTS = ("booted_at", "downloaded_at", "ready_at", "dies_at", "power_since")
 
 
 @dataclass(slots=True)
@@ -20,7 +25,7 @@ class Container:
     """What the Node does not remember."""
 
     extra_lines: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    proofs: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=REPEATS))  # when, number
+    proofs: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=SHOWN))  # when, number
     started_at: float | None = None
     completed_before: int = 0  # by daemons of earlier starts
 
@@ -49,14 +54,22 @@ class Container:
 
 class _View:
     def __init__(self, node: Node, world: World, container: Container) -> None:
-        self.node, self.world, self.container, self.now = node, world, container, world.now
+        def by_host_clock(at: float) -> float:
+            """Where the world shortens startups the host's clock runs fast, so that its logs read the same."""
+            return node.rented_at + (at - node.rented_at) / world._scale
+
+        moments: dict[str, Any] = {name: by_host_clock(getattr(node, name)) for name in _MOMENTS}
+        self.node = node = replace(node, **moments)
+        self.now = by_host_clock(world.now)
+        self.outage = tuple(map(by_host_clock, world.outage or (math.inf, math.inf)))
+        self.proofs = [(by_host_clock(at), number) for at, number in container.proofs]
         self.dead = node.dead(self.now)
         self.alive_until = min(self.now, node.dies_at)
         self.began = max(node.booted_at, node.power_since)
         self.daemon_began = max(node.downloaded_at, self.began)
-        # Recurring lines keep pace with the startup, which a world on the real clock shortens.
-        self.tick = min(MINUTE, (node.downloaded_at - node.booted_at) / 20)
-        self.resumed = node.downloaded_at <= node.power_since and node.ready_at <= node.power_since + RESUME
+        self.resumed = (
+            node.downloaded_at <= node.power_since and node.ready_at < node.power_since + RESUME + 1
+        )
         self.phase = node.phase(self.now)
         if self.resumed and self.phase == "params_done":
             self.phase = "bench_done"
@@ -64,13 +77,8 @@ class _View:
         self.gpu_lost = self.dead and not self.downloading
         self.completed = node.completed - container.completed_before
 
-    def _ticks(self, start: float, end: float) -> list[tuple[int, float]]:
-        """The last few times between `start` and `end` at which a recurring line was written, numbered."""
-        last = int((end - start) // self.tick)
-        return [(n + 1, start + n * self.tick) for n in range(max(0, last - REPEATS + 1), last + 1)]
-
     def _failures(self) -> list[tuple[int, float]]:
-        return self._ticks(max(self.node.dies_at, self.began), self.now) if self.dead else []
+        return _ticks(max(self.node.dies_at, self.began), self.now, SHOWN_ERRORS)
 
     def _benchmark_proofs(self) -> list[tuple[float, int]]:
         if self.resumed or self.downloading:
@@ -102,36 +110,37 @@ class _View:
     def _download(self) -> list[str]:
         node = self.node
         speed = DOWNLOAD_GB * 1e9 / (node.downloaded_at - node.booted_at)
-        moments = [at for _, at in self._ticks(self.began, self.alive_until)]
+        moments = [at for _, at in _ticks(self.began, self.alive_until, SHOWN)]
         log = [line for at in moments for line in lines.readouts(node.downloaded_gb(at) / DOWNLOAD_GB, speed)]
         return log + [line for n, at in self._failures() for line in lines.disk_full(at, n)]
 
     def cuzk(self) -> list[str]:
         if self.downloading:
             return []
-        proofs = [(at, f"bench-{n}") for at, n in self._benchmark_proofs()[-REPEATS:]]
-        proofs += [(at, lines.job(n)) for at, n in self.container.proofs]
-        entries = [(at, lines.proved(at, job)) for at, job in proofs[-REPEATS:]]
+        proofs = [(at, f"bench-{n}") for at, n in self._benchmark_proofs()[-SHOWN:]]
+        proofs += [(at, lines.job(n)) for at, n in self.proofs]
+        entries = [(at, lines.proved(at, job)) for at, job in proofs[-SHOWN:]]
         entries.append((self.daemon_began, lines.daemon_start(self.daemon_began, self._budget_gib())))
-        entries += [(at, lines.gpu_panic(at, lines.job(n))) for n, at in self._failures()]
+        entries += [
+            (at, lines.gpu_panic(at, lines.job(self.node.completed + n))) for n, at in self._failures()
+        ]
         return [line for _, entry in sorted(entries) for line in entry]
 
     def curio(self) -> list[str]:
         if self.phase != "running":
             return []
-        node, outage = self.node, self.world.outage
-        entries = [(node.ready_at, lines.curio_start(node.ready_at))]
-        entries += [(at, lines.submitted(at, n)) for at, n in self.container.proofs]
+        ready_at, (down_from, down_until) = self.node.ready_at, self.outage
+        entries = [(ready_at, lines.curio_start(ready_at))]
+        entries += [(at, lines.submitted(at, n)) for at, n in self.proofs]
         entries += [(at, lines.task_failed(at, n)) for n, at in self._failures()]
-        if outage and outage[0] <= self.now:
-            cut_off = self._ticks(max(outage[0], node.ready_at), min(outage[1], self.now))
-            entries += [(at, lines.database_down(at)) for _, at in cut_off]
-        if not self.world.database_down:
-            polls = self._ticks(
-                max(outage[1] if outage and outage[1] <= self.now else 0, node.ready_at), self.now
+        cut_off = _ticks(max(down_from, ready_at), min(down_until, self.now), SHOWN_ERRORS)
+        entries += [(at, lines.database_down(at)) for _, at in cut_off]
+        if not down_from <= self.now < down_until:
+            since = max(down_until, ready_at) if down_until <= self.now else ready_at
+            write, shown = (
+                (lines.polled, SHOWN) if self.node.registered else (lines.unregistered, SHOWN_ERRORS)
             )
-            write = lines.polled if node.registered else lines.unregistered
-            entries += [(at, write(at)) for _, at in polls]
+            entries += [(at, write(at)) for _, at in _ticks(since, self.now, shown)]
         return [line for _, line in sorted(entries)]
 
     def machine(self) -> dict[str, str]:
@@ -145,7 +154,7 @@ class _View:
             "phase": self.phase,
             "bench_rate": f"{self.node.machine.true_rate}" if self.phase in ("bench_done", "running") else "",
             "ps": self._processes(),
-            "df": f"{lines.DF_HEADER}\noverlay {DISK_KB} {used_kb} {DISK_KB - used_kb} {used_kb / DISK_KB:.0%} /",
+            "df": lines.df(DISK_KB, used_kb),
             "memory_current": str((20 if self.downloading else 150) * GIB),
             "memory_max": str(int(host.ram_gib * GIB)),
             "memory_events": "oom_kill 0",
@@ -195,3 +204,11 @@ class _View:
                 "counters": {"total_completed": completed, "total_failed": 0, "queue_depth": 0},
             }
         )
+
+
+def _ticks(start: float, end: float, shown: int) -> list[tuple[int, float]]:
+    """The last times from `start` to `end` at which a recurring line was written, with their numbers."""
+    if end < start:
+        return []
+    last = int((end - start) // TICK)
+    return [(n + 1, start + n * TICK) for n in range(max(0, last - shown + 1), last + 1)]
