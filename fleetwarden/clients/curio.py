@@ -1,11 +1,10 @@
 """Demand from a Curio cluster: what the rows of its database mean for the fleet."""
 
-import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
-from psycopg.errors import SerializationFailure
 from pydantic import SecretStr
 
 from fleetwarden.clients.curio_database import CurioDatabase
@@ -21,7 +20,6 @@ MARKET_DEADLINE = 45 * MINUTE
 # Curio tops its buffer up to 8 once it is down to 5, and it dips lower while the market answers.
 BUFFER_FILLED = 4
 SATURATED_AFTER = 4 * MINUTE
-CORDON_ATTEMPTS = 3
 
 _RENTED = re.compile(r"C\.\d+")
 
@@ -63,8 +61,7 @@ class CurioDemand:
 
     async def read(self, instance_ids: Collection[int]) -> Demand:
         try:
-            async with self._database.transaction(snapshot=True) as connection:
-                snapshot = await read_snapshot(connection, self._tasks)
+            snapshot = await self._database.read(partial(read_snapshot, tasks=self._tasks))
         except Unavailable:
             self._filled_since = None  # the buffer may empty unseen
             raise
@@ -95,16 +92,7 @@ class CurioDemand:
         )
 
     async def cordon(self, instance_id: int, cordoned: bool) -> None:
-        for attempt in range(1, CORDON_ATTEMPTS + 1):
-            try:
-                async with self._database.transaction(snapshot=False) as connection:
-                    await set_cordon(connection, _name_of(instance_id), cordoned)
-                return
-            except Unavailable as error:
-                # YugabyteDB may abort an update that meets the machine's own heartbeat.
-                if attempt == CORDON_ATTEMPTS or not isinstance(error.__cause__, SerializationFailure):
-                    raise
-                await asyncio.sleep(0.1)
+        await self._database.write(partial(set_cordon, name=_name_of(instance_id), cordoned=cordoned))
 
     async def aclose(self) -> None:
         """It holds nothing open."""

@@ -4,8 +4,9 @@ import asyncio
 import os
 import re
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 import psycopg
 from psycopg import errors
@@ -19,6 +20,17 @@ HOST_TIMEOUT = 3  # for each of several hosts
 CONNECT_TIMEOUT = 10.0
 STATEMENT_TIMEOUT = 8.0
 SESSION_TIMEOUT = 12.0
+
+# One mode for each attempt. YugabyteDB may abort a read that meets recent writes, unless it is deferrable,
+# which costs a wait. It may also abort an update that meets the machine's own heartbeat.
+_READ_MODES = (
+    "ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+    "ISOLATION LEVEL SERIALIZABLE, READ ONLY, DEFERRABLE",
+)
+_WRITE_MODES = ("ISOLATION LEVEL REPEATABLE READ",) * 3
+
+Result = TypeVar("Result")
+Work = Callable[[psycopg.AsyncConnection], Awaitable[Result]]
 
 # A failed login carries no SQLSTATE.
 _LOGIN_REFUSED = re.compile(
@@ -34,20 +46,24 @@ class CurioDatabase:
         self._password = password
         self._hosts = ",".join(settings.host.replace(",", " ").split())
 
-    @asynccontextmanager
-    async def transaction(self, *, snapshot: bool) -> AsyncIterator[psycopg.AsyncConnection]:
-        """With `snapshot`, it is read-only and all its queries see the same moment."""
+    async def read(self, work: Work[Result]) -> Result:
+        """All the queries of `work` see the same moment."""
+        return await self._run(work, _READ_MODES)
+
+    async def write(self, work: Work[None]) -> None:
+        await self._run(work, _WRITE_MODES)
+
+    async def _run(self, work: Work[Result], modes: Sequence[str]) -> Result:
         try:
             async with await self._connect() as connection, _cut_off_after(SESSION_TIMEOUT, connection):
-                if snapshot:
-                    await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-                await connection.execute(
-                    "SELECT set_config('statement_timeout', %s, true)", [f"{STATEMENT_TIMEOUT * 1000:.0f}"]
-                )
-                yield connection
-                await connection.commit()
+                for mode in modes[:-1]:
+                    try:
+                        return await _transaction(connection, mode, work)
+                    except errors.SerializationFailure:
+                        await connection.rollback()
+                return await _transaction(connection, modes[-1], work)
         except (psycopg.Error, TimeoutError, UnicodeError) as error:
-            raise self._explain(error) from error
+            raise self._explain(error) from None
 
     async def _connect(self) -> psycopg.AsyncConnection:
         async with asyncio.timeout(CONNECT_TIMEOUT):
@@ -82,6 +98,14 @@ class CurioDatabase:
                 "and that the database admits this machine."
             )
         return Unavailable(f"Cannot use {database}: {cause}. Check [demand.curio], and that it is running.")
+
+
+async def _transaction(connection: psycopg.AsyncConnection, mode: str, work: Work[Result]) -> Result:
+    await connection.execute(f"SET TRANSACTION {mode}")
+    await connection.execute(f"SET LOCAL statement_timeout = {STATEMENT_TIMEOUT * 1000:.0f}")
+    result = await work(connection)
+    await connection.commit()
+    return result
 
 
 @asynccontextmanager

@@ -102,10 +102,24 @@ async def test_a_job_that_changes_tables_during_a_read_is_not_lost_between_them(
 
 async def test_a_cordon_that_collides_with_a_heartbeat_is_tried_again(cluster):
     cluster.machine("C.1")
-    cluster.execute(f"ALTER ROLE {USER} SET default_transaction_isolation = 'repeatable read'")
     with cluster.connection.transaction():
         cluster.execute("UPDATE harmony_machines SET last_contact = now()")
         cordoning = asyncio.create_task(source_for(cluster).cordon(1, True))
         await until_a_query_waits(cluster)
     await cordoning
     assert cluster.cordons() == ["C.1"]
+
+
+async def test_a_read_that_the_database_aborts_is_repeated_as_a_deferrable_one(cluster):
+    cluster.tasks("PoRep")
+    cluster.execute(
+        """
+        CREATE FUNCTION is_calm() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+          IF current_setting('transaction_deferrable') = 'off' THEN RAISE serialization_failure; END IF;
+          RETURN true;
+        END $$;
+        ALTER TABLE harmony_task ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY busy ON harmony_task USING (is_calm());
+        """
+    )
+    assert (await read(cluster)).pending == 1
