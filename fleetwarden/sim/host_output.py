@@ -8,7 +8,7 @@ from typing import Any
 
 from fleetwarden.domain.units import MINUTE
 from fleetwarden.sim import host_lines as lines
-from fleetwarden.sim.node import DOWNLOAD_GB, Node
+from fleetwarden.sim.node import DOWNLOAD_GB, Node, Power
 from fleetwarden.sim.world import RESUME, World
 
 GIB = 2**30
@@ -39,6 +39,8 @@ class Container:
         return readings
 
     def console(self, node: Node, world: World) -> str:
+        if node.power is not Power.ON:
+            return ""
         if node.phase(world.now) == "booting":
             return lines.CONTAINER_FAILED if node.dead(world.now) else ""
         return self.readings(node, world)["log:entrypoint"]
@@ -55,7 +57,7 @@ class Container:
 class _View:
     def __init__(self, node: Node, world: World, container: Container) -> None:
         def by_host_clock(at: float) -> float:
-            """Where the world shortens startups the host's clock runs fast, so that its logs read the same."""
+            """Where the world shortens startups the host's clock runs fast, so its logs read the same."""
             return node.rented_at + (at - node.rented_at) / world._scale
 
         moments: dict[str, Any] = {name: by_host_clock(getattr(node, name)) for name in _MOMENTS}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fleetwarden.clock import Clock
+from fleetwarden.domain.health import BOOTING
 from fleetwarden.sim.host_output import Container
 from fleetwarden.sim.node import Node, Power
 from fleetwarden.sim.world import World
@@ -102,9 +103,8 @@ class HostServers:
         return identity in self._account_keys or identity in self._hosts[node_id].keys
 
     def _reachable(self, node_id: int) -> Node | None:
-        now = self._clock.now()
         node = self._world.nodes.get(node_id)
-        return node if node and node.power is Power.ON and node.phase(now) != "booting" else None
+        return node if node and node.power is Power.ON and node.phase(self._world.now) != BOOTING else None
 
     def _answer(self, node: Node, script: str) -> bytes | None:
         """What the collector's script would print there. None for any other script."""
@@ -123,6 +123,7 @@ class _Login(asyncssh.SSHServer):
         self.servers = servers
         self._node_id = node_id
         self._logins = servers._hosts[node_id].logins
+        servers._clock.now()  # brings the world up to date
         node = servers._reachable(node_id)
         self._power_since = node.power_since if node else None
 
@@ -177,7 +178,9 @@ class _Command(asyncssh.SSHServerSession[bytes]):
         return True  # our side stays open for the reply
 
     def _reply(self) -> None:
-        servers, node = self._login.servers, self._login.live_node()
+        servers = self._login.servers
+        servers._clock.now()
+        node = self._login.live_node()
         if node is None or servers.hangs(node) or self._channel.is_closing():
             return
         answer = servers._answer(node, self._script.decode(errors="replace"))
