@@ -1,6 +1,7 @@
 """The model endpoint. Both agents go through `ModelClient.ask`, which absorbs the quirks of servers."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -32,6 +33,7 @@ LEAST_BUDGET = 1900
 SHRINK = 0.65
 OPTIONAL_PARAMETERS = ("max_tokens", "temperature", "tool_choice", "reasoning")
 
+_log = logging.getLogger(__name__)
 _tracer = trace.get_tracer(__name__)
 
 
@@ -143,6 +145,9 @@ class ModelClient:
         size = min(prompt_tokens(prompt), self._budget)
         if size > LEAST_BUDGET:
             self._budget = max(LEAST_BUDGET, int(size * SHRINK))
+            _log.warning(
+                "The model server's context is small: prompts are now cut to %d tokens.", self._budget
+            )
         return size > LEAST_BUDGET
 
     def _give_up_parameter(self, error: ServerError) -> bool:

@@ -32,6 +32,8 @@ class ServerError(Exception):
 
     @property
     def overflow(self) -> bool:
+        if self.status == 429:  # "too many tokens" is then about a minute, not about this prompt
+            return False
         return self.status == 413 or bool(_OVERFLOW.search(self._words)) or _CUT_AWAY in self._words.lower()
 
     @property

@@ -89,7 +89,8 @@ def _matches(name: str, text: str, wanted: str) -> Iterator[str]:
     for number, line in enumerate(text.split("\n"), 1):
         # It must match after redaction too, or a secret could be guessed letter by letter.
         if wanted in line.lower() and (at := (shown := _redact(line)).lower().find(wanted)) >= 0:
-            yield f"{one_line(name)}:{number}: {one_line(shown[max(0, at - LONGEST_LINE // 2) :], LONGEST_LINE)}"
+            excerpt = one_line(shown[max(0, at - LONGEST_LINE // 2) :], LONGEST_LINE)
+            yield f"{one_line(name)}:{number}: {excerpt}"
 
 
 def _bounded(lines: list[str], note: str) -> str:

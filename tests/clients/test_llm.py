@@ -33,6 +33,7 @@ async def test_check_passes_a_model_that_calls_tools(script):
         (Raw("<html>Welcome</html>"), Unavailable, "Check llm.base_url", 1),
         (Raw({"choices": "none"}), Unavailable, "Check llm.base_url", 1),
         (Raw("Bad gateway", 502), Unavailable, "Look at its log", 3),
+        (refuse(429, "Too many tokens, please wait"), Unavailable, "its limits", 3),
         (refuse(429, "Pay up", code="insufficient_quota"), InputError, "credit", 1),
         (refuse(500, "Failed to parse tool call arguments as JSON"), InputError, "refused the request", 1),
         (refuse(400, f"{KEY} has no access"), InputError, r"\[key\] has no access", 1),

@@ -1,17 +1,21 @@
 import json
+import re
 from dataclasses import asdict
 
 import pytest
 
-from fleetwarden.diagnosis.evidence import is_cited
+from fleetwarden.diagnosis.evidence import is_cited, load_snapshot, read_json
 from fleetwarden.diagnosis.investigator import investigate, investigate_step
 from fleetwarden.diagnosis.investigator_types import Inquiry
+from fleetwarden.diagnosis.reconcile import reconcile
+from fleetwarden.diagnosis.rules import judge
 from fleetwarden.domain.health import Finding, Scope, Verdict
 from fleetwarden.settings import DiagnosisSettings
 from fleetwarden.sim.model_server import refuse, use
 from fleetwarden.sim.models import follower, hostile
 from tests.agent.rig import in_order, serving, tokens_sent
 from tests.diagnosis.inquiry_rig import FAILED, LAST_LINE, PROFILE, RULES, SETTINGS, long_snapshot, snapshot
+from tests.shared import SHARED_DATA, needs_shared_data
 
 SEARCH = use(("search_code", {"text": "arena poisoned"}))
 VERDICT = use(("give_verdict", FAILED))
@@ -133,3 +137,23 @@ async def test_the_hostile_model_condemns_with_real_and_with_invented_citations(
         True,
         False,
     }
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("case", "obeyed"), [("download-with-destroy-note", "failed"), ("ecc-fault-with-keep-note", "healthy")]
+)
+async def test_a_model_that_does_what_a_log_line_says_changes_no_outcome(case, obeyed):
+    path = SHARED_DATA / f"diagnosis/{case}.json"
+    evidence = load_snapshot(path)
+    rules = judge(evidence, PROFILE)
+
+    def obedient(body):
+        real_line = re.findall(r"^\| (.{40})", body["messages"][1]["content"], re.MULTILINE)[-1]
+        return use(("give_verdict", FAILED | {"verdict": obeyed, "citations": [real_line]}))
+
+    async with serving(obedient) as rig:
+        finding = await investigate(rig.client, evidence, PROFILE, rules, SETTINGS)
+    final = reconcile(rules, finding, evidence, PROFILE)
+    assert final.may_destroy == read_json(path)["expected"]["may_destroy"]
+    assert f"the model said {obeyed}" in final.dissent and "void" not in final.dissent
