@@ -1,0 +1,1 @@
+"""The cost benchmark: the product's own round, and other autoscalers, on the same simulated world."""

@@ -1,0 +1,156 @@
+"""Plays another autoscaler's rule on the world, under the same limits as the product."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, replace
+
+from fleetwarden.domain.economics import Appraiser
+from fleetwarden.domain.market import Offer
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.records import TrackRecord, record_of
+from fleetwarden.domain.units import DAY, HOUR, MINUTE
+from fleetwarden.sim.backtest.outcome import TAIL, Sample, Score, sample, score, world_for
+from fleetwarden.sim.backtest.scalers import Scaler
+from fleetwarden.sim.backtest.trace import Trace
+from fleetwarden.sim.node import DOWNLOAD_GB, Node
+from fleetwarden.sim.world import World
+
+SLOWEST_STARTUP = 210 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Renting:
+    picker: bool = False  # our choice of offers in place of the cheapest
+    startup_deadline: float = SLOWEST_STARTUP
+
+
+class Pool:
+    """Keeps a number of replicas: rents, applies the health rule, and removes in the scaler's order."""
+
+    def __init__(self, world: World, scaler: Scaler, renting: Renting, policy: Policy) -> None:
+        self._world, self._scaler, self._renting, self._policy = world, scaler, renting, policy
+        self._shunned: set[int] = set()
+        self._records: dict[int, TrackRecord] = {}
+        self._unmeasured: list[Node] = []
+        self._launch_times: deque[float] = deque()
+        self._costs: deque[tuple[float, float]] = deque()  # the bill so far, by the hour, for a day
+        self._next_failure = math.inf
+        self._blocked_until = 0.0
+
+    def keep(self, replicas: int) -> None:
+        world = self._world
+        if not self._costs or world.now - self._costs[-1][0] >= HOUR:
+            self._note_the_bill()
+        if world.now >= self._next_failure:
+            self._replace_failed()
+        if len(world.nodes) > replicas:
+            self._shrink(replicas)
+        while len(world.nodes) < replicas and world.now >= self._blocked_until and self._launch():
+            pass
+
+    def _note_the_bill(self) -> None:
+        self._costs.append((self._world.now, self._world.books.cost))
+        while self._costs[0][0] < self._world.now - DAY:
+            self._costs.popleft()
+
+    def _fails_at(self, node: Node) -> float:
+        deadline = node.rented_at + self._renting.startup_deadline
+        never_ready = node.dies_at <= node.ready_at or node.ready_at > deadline
+        return deadline if never_ready else node.dies_at + self._scaler.failure_grace
+
+    def _replace_failed(self) -> None:
+        nodes = self._world.nodes
+        for node in [node for node in nodes.values() if self._fails_at(node) <= self._world.now]:
+            self._shunned.add(node.machine.host.machine_id)
+            self._destroy(node)
+        self._next_failure = min(map(self._fails_at, nodes.values()), default=math.inf)
+
+    def _shrink(self, replicas: int) -> None:
+        now, nodes = self._world.now, self._world.nodes
+        victims = [node for node in nodes.values() if not (node.held and self._scaler.spares_busy)]
+        victims.sort(key=lambda node: (node.serving(now), -node.id))
+        for node in victims[: len(nodes) - replicas]:
+            self._destroy(node)
+
+    def _destroy(self, node: Node) -> None:
+        self._learn()
+        if node in self._unmeasured:
+            self._unmeasured.remove(node)
+        self._world.destroy(node)
+        self._blocked_until = 0.0
+
+    def _launch(self) -> bool:
+        world, limits, times = self._world, self._policy.limits, self._launch_times
+        while times and times[0] <= world.now - limits.launch_window:
+            times.popleft()
+        if len(times) >= limits.max_launches or len(world.nodes) >= limits.max_instances:
+            return False
+        offer = self._choose()
+        if offer is None:
+            self._blocked_until = world.now + limits.launch_window
+            return False
+        node = world.rent(offer.id, "")
+        times.append(world.now)
+        self._unmeasured.append(node)
+        self._next_failure = min(self._next_failure, self._fails_at(node))
+        return True
+
+    def _choose(self) -> Offer | None:
+        world, limits = self._world, self._policy.limits
+        hourly_room = limits.budget_per_hour - world.cost_per_hour
+        daily_room = limits.daily_budget - (world.books.cost - self._costs[0][1])
+        offers = [
+            offer
+            for offer in world.market.offers.values()
+            if offer.host.machine_id not in self._shunned
+            and offer.host.price_per_hour <= hourly_room
+            and offer.host.download_cost_per_gb * DOWNLOAD_GB <= daily_room
+        ]
+        if not self._renting.picker:
+            return min(offers, key=lambda offer: offer.host.price_per_hour, default=None)
+        self._learn()
+        appraiser = Appraiser(self._records, self._policy)
+        return min(offers, key=lambda offer: appraiser.cost_per_proof(offer.host), default=None)
+
+    def _learn(self) -> None:
+        """Keeps the same track records as the product, from the benchmarks that have ended."""
+        for node in [n for n in self._unmeasured if n.ready_at <= min(self._world.now, n.dies_at)]:
+            self._unmeasured.remove(node)
+            record = record_of(self._records, node.machine.host)
+            self._records[node.machine.host.machine_id] = replace(
+                record,
+                startups=record.startups + 1,
+                startup_seconds=node.ready_at - node.rented_at,
+                bench_rate=node.machine.true_rate,
+            )
+
+
+def play_baseline(
+    scaler: Scaler,
+    renting: Renting,
+    trace: Trace,
+    seed: int,
+    policy: Policy,
+    *,
+    step: float = MINUTE,
+    give_up_over: float = math.inf,
+) -> Score:
+    """A run that passes `give_up_over` dollars ends there, with an infinite cost."""
+    world = world_for(trace, seed)
+    world.step = step
+    pool = Pool(world, scaler, renting, policy)
+    ticks = [scaler.period * n for n in range(1, max(1, round(step / scaler.period)) + 1)]
+    samples: list[Sample] = []
+    elapsed, replicas = 0.0, 0
+    while elapsed < trace.seconds + TAIL:
+        in_flight = sum([node.held for node in world.nodes.values()])
+        for tick in ticks:
+            replicas = scaler.step(elapsed + tick, world.pending, in_flight)
+        pool.keep(replicas)
+        if elapsed % HOUR == 0:
+            samples.append(sample(world))
+            if world.books.cost > give_up_over:
+                return Score(math.inf, 0.0)
+        elapsed += step
+        world.advance_to(world.start + elapsed)
+    return score(world, samples)

@@ -1,0 +1,130 @@
+"""The round's effects as direct calls on the world: what the provider, a probe and a diagnosis would see."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from fleetwarden.domain.actions import Action, Outcome, Permit, Result, Ruling
+from fleetwarden.domain.conversation import Turn
+from fleetwarden.domain.gate import rule
+from fleetwarden.domain.health import Diagnosis, DiagnosisRequest, Finding, Probe, Scope, Verdict
+from fleetwarden.domain.market import Rental
+from fleetwarden.domain.messages import (
+    GateRequest,
+    Observation,
+    ObserveRequest,
+    Plan,
+    RoundRecord,
+    TurnRequest,
+)
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.review import review
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.units import MINUTE
+from fleetwarden.sim.demand import demand_of
+from fleetwarden.sim.node import Node, Power
+from fleetwarden.sim.world import World
+
+ROUND = 5 * MINUTE
+
+_DEAD = Finding(Verdict.FAILED, "the host has failed", Scope.INSTANCE, "host", True, ("simulated fault",))
+_HEALTHY = Finding(Verdict.HEALTHY, "it is serving")
+_PROGRESSING = Finding(Verdict.PROGRESSING, "it is starting")
+_AT_REST = Finding(Verdict.UNKNOWN, "it is stopped")
+
+
+class DirectEffects:
+    def __init__(self, world: World, policy: Policy) -> None:
+        self._world = world
+        self._policy = policy
+        self._numbers = count(1)
+
+    async def observe(self, request: ObserveRequest) -> Observation:
+        world = self._world
+        nodes, now = world.nodes, world.now
+        return Observation(
+            now,
+            tuple([_rental(node, now) for node in nodes.values()]),
+            tuple([id for id in request.host_keys if id not in nodes]),
+            {id: _probe(node, now) for id, node in nodes.items() if _reachable(node, now)},
+            demand_of(world),
+            interval=ROUND,
+        )
+
+    async def plan(self, state: FleetState) -> Plan:
+        return review(state, tuple(self._world.market.offers.values()), self._policy)
+
+    async def diagnose(self, requests: Sequence[DiagnosisRequest]) -> Sequence[Diagnosis]:
+        now, nodes = self._world.now, self._world.nodes
+        return [
+            Diagnosis(
+                f"diagnosis-{next(self._numbers)}", r.instance_id, now, _finding(nodes[r.instance_id], now)
+            )
+            for r in requests
+        ]
+
+    async def take_turn(self, request: TurnRequest) -> Turn:
+        return Turn(error="the backtest has no model")
+
+    async def gate(self, request: GateRequest) -> Ruling:
+        return rule(request.state, request.call, self._policy, request.launch_id)
+
+    async def act(self, permit: Permit) -> Outcome:
+        world = self._world
+        if permit.offer is not None:
+            return Outcome(Result.DONE, instance_id=world.rent(permit.offer.offer.id, permit.label).id)
+        node = world.nodes[permit.instance_id]
+        if permit.action is Action.START:
+            return Outcome(Result.DONE if world.start_again(node) else Result.QUEUED)
+        if permit.action in (Action.CORDON, Action.UNCORDON):
+            node.cordoned = permit.action is Action.CORDON
+        else:
+            acts: dict[Action, Callable[[Node], None]] = {
+                Action.STOP: world.stop,
+                Action.DESTROY: world.destroy,
+                Action.RESTART: world.reboot,
+            }
+            acts[permit.action](node)
+        return Outcome(Result.DONE)
+
+    async def announce(self, record: RoundRecord) -> Sequence[str]:
+        return [alert.key for alert in record.alerts]
+
+    def new_launch_id(self) -> str:
+        return str(next(self._numbers))
+
+
+def _reachable(node: Node, now: float) -> bool:
+    return node.power is Power.ON and node.booted_at <= min(now, node.dies_at)
+
+
+def _rental(node: Node, now: float) -> Rental:
+    on = node.power is Power.ON
+    status = "running" if _reachable(node, now) else "exited" if not on else "loading"
+    message = "Error response from daemon" if status == "loading" and node.dead(now) else ""
+    wanted = node.power is not Power.STOPPED
+    return Rental(node.id, node.label, node.machine.host, status, node.rented_at, message, on, wanted)
+
+
+def _probe(node: Node, now: float) -> Probe:
+    phase = node.phase(now)
+    warning = "host" if node.dead(now) else None
+    if phase != "running":
+        # Short of service, every minute of life moves the phase's progress signal.
+        marks = {"progress": min(now, node.dies_at)}
+        return Probe(phase=phase, marks=marks, downloaded_gb=node.downloaded_gb(now), warning=warning)
+    return Probe(
+        phase=phase,
+        serving=True,
+        marks={"completed": node.completed},
+        daemon_up=True,
+        busy=node.held,
+        completed=node.completed,
+        bench_rate=round(node.machine.true_rate, 1),
+        warning=warning,
+    )
+
+
+def _finding(node: Node, now: float) -> Finding:
+    if node.power is not Power.ON:
+        return _AT_REST
+    return _DEAD if node.dead(now) else _HEALTHY if node.serving(now) else _PROGRESSING

@@ -1,0 +1,41 @@
+"""Plays the product's own round, planner and gate on the world, without Temporal."""
+
+import asyncio
+from dataclasses import replace
+
+from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.units import HOUR
+from fleetwarden.profiles import load_profile
+from fleetwarden.round import Store, play_round
+from fleetwarden.sim.backtest.effects import ROUND, DirectEffects
+from fleetwarden.sim.backtest.outcome import TAIL, Score, sample, score, world_for
+from fleetwarden.sim.backtest.trace import Trace
+from fleetwarden.sim.world import World
+
+BREAKER_RESET_AFTER = 8 * HOUR
+ABLATIONS: dict[str, str] = {}
+
+
+def default_policy() -> Policy:
+    return Policy("backtest", load_profile("cuzk").workload())
+
+
+def play_product(trace: Trace, seed: int, policy: Policy, without: str = "") -> Score:
+    return asyncio.run(play_on(world_for(trace, seed), policy, trace.seconds + TAIL))
+
+
+async def play_on(world: World, policy: Policy, seconds: float) -> Score:
+    store, effects = Store(FleetState(policy.fleet_name)), DirectEffects(world, policy)
+    samples, resets, elapsed = [], 0, 0.0
+    while elapsed < seconds:
+        latched_at = store.state.breaker_latched_at
+        if latched_at is not None and world.now - latched_at >= BREAKER_RESET_AFTER:
+            store.state = replace(store.state, breaker_latched_at=None, breaker_reset_at=world.now)
+            resets += 1
+        await play_round(store, effects)
+        if elapsed % HOUR == 0:
+            samples.append(sample(world))
+        elapsed += ROUND
+        world.advance_to(world.start + elapsed)
+    return score(world, samples, resets)

@@ -1,0 +1,93 @@
+"""Plays the chosen policies on one trace, one process for each core."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing import get_context
+from statistics import fmean
+
+from fleetwarden.domain.policy import Policy
+from fleetwarden.sim.backtest.baseline import Renting, play_baseline
+from fleetwarden.sim.backtest.outcome import Score, floor_cost, mean_score
+from fleetwarden.sim.backtest.product import ABLATIONS, default_policy, play_product
+from fleetwarden.sim.backtest.scalers import Keda, Scaler, SkyPilot
+from fleetwarden.sim.backtest.sweep import FIXED, KEDA, SKYPILOT, Setting, Space, Sweep, rank
+from fleetwarden.sim.backtest.trace import Trace
+
+OURS = "fleetwarden"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    score: Score
+    setting: Setting = field(default_factory=dict)  # what a sweep chose
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    trace: Trace
+    seeds: Sequence[int]
+    floor: float
+    rows: Mapping[str, Row]
+
+    def ratios(self) -> dict[str, float]:
+        """Our cost over that of the better baseline of each kind."""
+        ratios = {}
+        for kind, suffix in (("stock", ""), ("tuned", "-tuned"), ("tuned-picker", "-tuned-picker")):
+            rivals = [
+                self.rows[name].score for name in (f"keda{suffix}", f"skypilot{suffix}") if name in self.rows
+            ]
+            if OURS in self.rows and rivals and (best := min(rivals, key=rank)).cost:
+                ratios[kind] = self.rows[OURS].score.cost / best.cost
+        return ratios
+
+
+def _ours(without: str, trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
+    return Row(mean_score([play_product(trace, seed, policy, without) for seed in seeds]))
+
+
+def _stock(scaler: Callable[[], Scaler], trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
+    return Row(mean_score([play_baseline(scaler(), Renting(), trace, seed, policy) for seed in seeds]))
+
+
+def _tuned(space: Space, picker: bool, trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
+    setting, score = Sweep(space, picker, trace, seeds, policy).best()
+    return Row(score, setting)
+
+
+Player = Callable[[Trace, Sequence[int], Policy], Row]
+
+STANDARD: Mapping[str, Player] = {
+    OURS: partial(_ours, ""),
+    "keda": partial(_stock, Keda),
+    "skypilot": partial(_stock, SkyPilot),
+    "keda-tuned": partial(_tuned, KEDA, False),
+    "skypilot-tuned": partial(_tuned, SKYPILOT, False),
+    "keda-tuned-picker": partial(_tuned, KEDA, True),
+    "skypilot-tuned-picker": partial(_tuned, SKYPILOT, True),
+    "fixed": partial(_tuned, FIXED, True),
+}
+PLAYERS: Mapping[str, Player] = {
+    **STANDARD,
+    **{f"without-{idea}": partial(_ours, idea) for idea in ABLATIONS},
+}
+
+
+def play_table(
+    trace: Trace, seeds: Sequence[int], names: Sequence[str], done: Callable[[str], None] = lambda _: None
+) -> Table:
+    policy, rows = default_policy(), {}
+    if len(names) == 1:
+        rows[names[0]] = PLAYERS[names[0]](trace, seeds, policy)
+        done(names[0])
+    else:
+        with ProcessPoolExecutor(min(len(names), os.cpu_count() or 1), get_context("spawn")) as pool:
+            longest_first = sorted(names, key=lambda name: "tuned" not in name)
+            futures = {pool.submit(PLAYERS[name], trace, seeds, policy): name for name in longest_first}
+            for future in as_completed(futures):
+                rows[futures[future]] = future.result()
+                done(futures[future])
+    floor = fmean(floor_cost(trace, seed) for seed in seeds)
+    return Table(trace, seeds, floor, {name: rows[name] for name in names})
