@@ -69,10 +69,10 @@ class _View:
         self.alive_until = min(self.now, node.dies_at)
         self.began = max(node.booted_at, node.power_since)
         self.daemon_began = max(node.downloaded_at, self.began)
-        self.resumed = (
-            node.downloaded_at <= node.power_since and node.ready_at < node.power_since + RESUME + 1
-        )
         self.phase = node.phase(self.now)
+        benchmarked = self.phase == "running" or node.power_since < node.dies_at
+        soon_ready = node.downloaded_at <= node.power_since and node.ready_at < node.power_since + RESUME + 1
+        self.resumed = benchmarked and soon_ready
         if self.resumed and self.phase == "params_done":
             self.phase = "bench_done"
         self.downloading = self.phase == "registered"
@@ -83,7 +83,7 @@ class _View:
         return _ticks(max(self.node.dies_at, self.began), self.now, SHOWN_ERRORS)
 
     def _benchmark_proofs(self) -> list[tuple[float, int]]:
-        if self.resumed or self.downloading:
+        if self.resumed or self.downloading or self.node.dies_at < self.daemon_began:
             return []
         gap = (self.node.ready_at - self.daemon_began) / (BENCHMARK_PROOFS + 1)
         proofs = [(self.daemon_began + n * gap, n) for n in range(1, BENCHMARK_PROOFS + 1)]
@@ -92,7 +92,7 @@ class _View:
     def entrypoint(self) -> list[str]:
         node, say = self.node, lines.say
         log = [say(self.began, "entrypoint starting"), say(self.began, "way home is open")]
-        if self.began < node.downloaded_at:
+        if self.downloading or self.began < node.downloaded_at:
             log.append(say(self.began, f"fetching proof parameters into {lines.PARAMETERS}"))
             if self.downloading:
                 return log + self._download()

@@ -109,11 +109,19 @@ async def test_a_serving_node_shows_its_work_and_then_its_idleness(rig):
 
 
 @pytest.mark.parametrize("moment", ["booted_at", "downloaded_at", "ready_at"])
-async def test_a_dead_node_is_condemned_within_two_rounds(rig, moment):
+async def test_a_dead_node_is_condemned_within_two_rounds_and_a_reboot_cures_nothing(rig, moment):
     node = rig.rent()
     node.dies_at = getattr(node, moment) + 4 * MINUTE
     rig.world.advance_to(node.dies_at + 2 * ROUND - MINUTE)
-    assert (await rig.probe(node)).warning
+    dead = await rig.probe(node)
+    assert dead.warning
+    assert (await rig.finding(node)).may_destroy
+
+    rig.wait(6 * HOUR)
+    rig.world.reboot(node)
+    rig.wait(2 * ROUND)
+    rebooted = await rig.probe(node)
+    assert (rebooted.phase, bool(rebooted.warning)) == (dead.phase, True)
     assert (await rig.finding(node)).may_destroy
 
 
