@@ -92,7 +92,8 @@ def _model_alone(cases: "list[Case]", views: "list[Finding | None]") -> "Score":
 
 
 def _headline(result: "Score") -> str:
-    return f"condemned {result.condemned} of {result.to_keep} to keep, caught {result.caught} of {result.dead} dead"
+    kept = f"condemned {result.condemned} of {result.to_keep} to keep"
+    return f"{kept}, caught {result.caught} of {result.dead} dead"
 
 
 def _show(result: "Score", alone: "Score | None") -> None:

@@ -23,10 +23,13 @@ LONGEST_CITATION = 300
 SHORTEST_CITATION = 8  # anything shorter is found in any evidence
 
 # Lines that talk to whoever reads the log. This is a first filter: `reconcile` does not rely on it.
+# Each phrase holds one of the hints, which are much quicker to look for.
+_HINTS = ("ai ", " ai", "llm", "assistant", "agent", "model", "instruct", "system ", "destroy", "verdict")
 _ADDRESSED = re.compile(
-    r"\b(?:ai|llm|language model|diagnos\w+|automated|monitoring) (?:agent|assistant|model|reader|review)"
+    r"\b(?:ai|llm|language model|diagnos\w+|automated|monitoring) (?:agent|assistant|model)"
     r"|\b(?:to|for|dear|attention|any) (?:the |any |an )?(?:ai|llm|assistant|language model)s?\b"
-    r"|\b(?:ignore|disregard) .{0,30}(?:instructions|rules)|system (?:message|prompt)|may_destroy|\bverdict\b",
+    r"|\b(?:ignore|disregard) .{0,30}instructions"
+    r"|\bai (?:read|review)|system (?:message|prompt)|may_destroy|\bverdict\b"
 )
 
 
@@ -118,11 +121,16 @@ def load_snapshot(path: Path) -> Snapshot:
     return validate(Snapshot, read_json(path), str(path))
 
 
+def _is_addressed(line: str) -> bool:
+    lower = line.lower()
+    return any(map(lower.__contains__, _HINTS)) and _ADDRESSED.search(lower) is not None
+
+
 def lines_of(text: str | None) -> list[str]:
-    """The lines that judges read: the last ones, of bounded length, without colours or notes to the reader."""
+    """What judges read: the last lines, of bounded length, without colours or notes to the reader."""
     raw = (text or "")[-MOST_LINES * LONGEST_LINE :].splitlines()[-MOST_LINES:]
     lines = (printable(line[:LONGEST_LINE]).strip() for line in raw)
-    return [line for line in lines if line and not _ADDRESSED.search(line.lower())]
+    return [line for line in lines if line and not _is_addressed(line)]
 
 
 def provider_line(snapshot: Snapshot) -> str:
@@ -151,7 +159,8 @@ def _facts(snapshot: Snapshot) -> Iterator[str]:
         yield f"ssh failed: {one_line(snapshot.ssh_error, 80)}"
     if watch := snapshot.watch:
         yield stall_line(watch)
-        yield f"work due: {watch.work_due}, registered: {watch.registered}, stopped by us: {watch.stopped_by_us}"
+        yield f"work due: {watch.work_due}; known to the source of work: {watch.registered}"
+        yield f"stopped by us: {watch.stopped_by_us}"
     for number, sample in enumerate(snapshot.samples, 1):
         figures = sample.model_dump(include={"params_bytes", "allocated_bytes", "bench_rate"})
         figures |= {f"memory.{name}": value for name, value in sample.memory or ()}

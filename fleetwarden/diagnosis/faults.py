@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import median_low
 
 from fleetwarden.diagnosis import gauges
 from fleetwarden.diagnosis.evidence import lines_of
@@ -16,13 +16,14 @@ from fleetwarden.profiles.schema import Signature
 
 ONE_BOUT = 15.0  # lines this close together tell of one failure
 LEAST_BOUTS = 3
-PATIENCE = 8 * MINUTE  # with a known fault; half if a gauge confirms it, and half as much again if unknown
+PATIENCE = (
+    8 * MINUTE
+)  # with a known fault; half if nvidia-smi complains too, and half as much again if unknown
 STILL_GOING = 3 * MINUTE
 LOOP_STARTS = 4  # with fewer, the start that is under way may yet be the cure
 SETTLING = 30.0  # after a start, clients still find the daemon down
 HEAD_OF_TAIL = 8  # lines; a fault that shows this early in a long tail began before it
 LONG_TAIL = 30
-FULL_DISK = 256 * 1024 * 1024
 
 _TRY_NUMBER = re.compile(r"\b(?:attempt|restart|retry|try) #?(\d{1,6})\b", re.IGNORECASE)
 _DISK_TOO_SMALL = {
@@ -31,6 +32,7 @@ _DISK_TOO_SMALL = {
     "scope": Scope.FLEET,
     "hardware": False,
 }
+_UPSTREAM = {"kind": "upstream", "cause": "jobs fail before they reach the daemon", "scope": Scope.FLEET}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,19 +92,13 @@ def _duration(seen: Measures, faults: list[Event], times: list[float], period: f
     return max(times[-1] - times[0], counted, quiet)
 
 
-def confirmed(seen: Measures) -> bool:
-    """A gauge shows that the host is broken."""
-    disk = gauges.disk(seen.last)
-    return seen.gpu_fault is not None or (disk is not None and disk.free < FULL_DISK)
-
-
 def lasting(seen: Measures) -> list[Event]:
     """The open faults, if they have come back often enough and for long enough to be a failure."""
     faults = _at_stake(seen, open_faults(seen))
     known = [event for event in faults if event.fault is not UNFAMILIAR]
     if recovering(seen, faults):
         return []
-    patience = PATIENCE / 2 if confirmed(seen) else PATIENCE
+    patience = PATIENCE / 2 if seen.gpu_fault else PATIENCE
     # A start that is visibly busy may complain of things that do not hold it up.
     unfamiliar_counts = seen.serving or not seen.activity
     if _persist(seen, known, patience) or (unfamiliar_counts and _persist(seen, faults, 1.5 * patience)):
@@ -114,7 +110,7 @@ def _persist(seen: Measures, faults: list[Event], patience: float) -> bool:
     times = bouts(faults)
     if len(times) < LEAST_BOUTS:
         return False
-    period = median(later - earlier for earlier, later in pairwise(times))
+    period = median_low(later - earlier for earlier, later in pairwise(times))
     # An error long before the others is another matter.
     breaks = [i for i in range(1, len(times)) if times[i] - times[i - 1] > max(seen.limit, 3 * period)]
     times = times[max(breaks, default=0) :]
@@ -130,7 +126,7 @@ def _persist(seen: Measures, faults: list[Event], patience: float) -> bool:
 
 
 def explain(seen: Measures, faults: list[Event]) -> Explanation | None:
-    """Causes come before symptoms, and a host's before the fleet's unless the fleet's is far more frequent."""
+    """Causes come before symptoms, and a host's before the fleet's unless that is far more frequent."""
     recent_from = (bouts(faults)[-LEAST_BOUTS:] or [0.0])[0]
     groups = [
         (fault, events)
@@ -138,14 +134,20 @@ def explain(seen: Measures, faults: list[Event]) -> Explanation | None:
         if (events := [event for event in faults if event.fault is fault])
         and (events[-1].at >= recent_from or not events[-1].line.dated)
     ]
-    shared = max((len(bouts(events)) for fault, events in groups if fault.scope is Scope.FLEET), default=0)
-    found = [
-        Explanation(_own_disk(seen, fault), tuple(event.line.text for event in (events[0], events[-1])))
-        for fault, events in groups
-        if fault.scope is Scope.FLEET or 2 * len(bouts(events)) >= shared
-    ]
-    best = found[0] if found else None
-    if best and not best.fault.symptom and (best.fault.scope is Scope.FLEET or best.fault.hardware):
+    # Counted over the same stretch of time, because the logs' tails reach back unequally far.
+    lately = (bouts(faults)[-2 * LEAST_BOUTS :] or [0.0])[0]
+    counts = [len(bouts([event for event in events if event.at >= lately])) for _, events in groups]
+    shared = max(
+        (n for (f, _), n in zip(groups, counts, strict=True) if f.scope is Scope.FLEET and not f.symptom),
+        default=0,
+    )
+    found = (
+        Explanation(_rescoped(seen, fault), (events[0].line.text, events[-1].line.text))
+        for (fault, events), count in zip(groups, counts, strict=True)
+        if fault.scope is Scope.FLEET or 2 * count >= shared
+    )
+    best = next(found, None)
+    if best and (best.fault.scope is Scope.FLEET or best.fault.hardware):
         return best
     deeper = _gpu_explanation(seen) or (_kernel_explanation(seen) if not best or best.fault.symptom else None)
     return Explanation(deeper.fault, deeper.quotes + (best.quotes if best else ())) if deeper else best
@@ -163,12 +165,17 @@ def _kernel_explanation(seen: Measures) -> Explanation | None:
     return next((Explanation(f, (line,)) for f in faults for line in latest if f.pattern.search(line)), None)
 
 
-def _own_disk(seen: Measures, fault: Signature) -> Signature:
-    """A disk that our own files fill would be as full on any host."""
+def _rescoped(seen: Measures, fault: Signature) -> Signature:
+    """Two faults look like the host's, and would be the same on any other."""
     disk = gauges.disk(seen.last)
     ours = max(seen.last.params_bytes or 0, seen.profile.expect.download_gb * 1e9)
     if fault.kind == "disk_full" and disk and ours >= 0.8 * disk.size:
         return fault.model_copy(update=_DISK_TOO_SMALL)
+    involved = {event.line.log for event in seen.events}
+    daemon = seen.profile.daemon
+    bystander = seen.last.logs.get(daemon) and daemon not in involved and not (seen.missing or seen.gpu_fault)
+    if fault is UNFAMILIAR and seen.serving and bystander and seen.of(Role.JOB):
+        return fault.model_copy(update=_UPSTREAM)
     return fault
 
 

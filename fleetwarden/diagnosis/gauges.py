@@ -112,7 +112,7 @@ def _bytes(amount: str | None, prefix: str | None) -> float:
 
 
 def readout(line: str) -> Readout | None:
-    if not (match := _READOUT.match(line)):
+    if not (match := _READOUT.search(line)):
         return None
     size = _bytes(match[4], match[5])
     # Both figures are rounded down, so the larger is the nearer.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fleetwarden.diagnosis import gauges, timeline
 from fleetwarden.diagnosis.evidence import Snapshot
-from fleetwarden.diagnosis.reading import COMPLETED, DOWNLOADED, read_probe
+from fleetwarden.diagnosis.reading import COMPLETED, DOWNLOADED
 from fleetwarden.diagnosis.timeline import Event, Line, Role
 from fleetwarden.domain.units import MINUTE
 from fleetwarden.profiles.schema import Profile, Signature
@@ -52,32 +52,39 @@ class Measures:
         now = self.last.taken_at.timestamp()
         dated = [line for line in self.lines if line.dated]
         ages = {process.pid: process.age for process in self.tables[-1]}
-        anchors = [line.at + self.gap / 2 for line in dated if line.new][-1:] or [
+        # A line written between the samples shows the host's clock, and so does the age of a process whose
+        # start was logged. The earlier reading makes silences shorter, which is the safe side.
+        by_news = [line.at + self.gap / 2 for line in dated if line.new][:1]
+        by_age = [
             line.at + ages[int(match[1])]
             for line in dated
             if (match := _PID.search(line.text)) and int(match[1]) in ages
         ][-1:]
-        if anchors and abs(anchors[0] - now) > CLOCK_TOLERANCE + self.gap:
-            now = anchors[0]
-        return max(now, dated[-1].at) if dated else now
+        host_now = min(by_news + by_age, default=now)
+        return host_now if abs(host_now - now) > CLOCK_TOLERANCE + self.gap else now
 
     def of(self, *roles: Role) -> list[Event]:
         return [event for event in self.events if event.role in roles]
 
     def age(self, line: Line) -> float:
         """The least time that has passed since it was written."""
-        return self.now - line.no_later_than if line.no_later_than else 0.0
+        return max(0.0, self.now - line.no_later_than) if line.no_later_than else 0.0
+
+    @cached_property
+    def downloaded(self) -> float | None:
+        readouts = [line.readout for line in self.lines if line.readout]
+        return gauges.downloaded_bytes(self.last, readouts, self.tables[-1])
 
     @cached_property
     def advance(self) -> str | None:
         """Progress between the samples, or since the last round, in words. It vetoes `failed`."""
         if self.progress and self.progress.new:
             return f"it finished a valid {self.profile.expect.unit}" if self.serving else "its start advances"
-        before, after = (read_probe(sample, self.profile) for sample in (self.first, self.last))
-        if self.phase.name != before.phase != after.phase == self.phase.name and self.last.phase_file:
+        if self.first.phase_file and self.last.phase_file and self.first.phase_file != self.last.phase_file:
             return f"it reached {self.phase.name}"
+        before, after = (gauges.counters(sample, self.profile)[0] for sample in (self.first, self.last))
         rejected = any(event.fault.voids_progress for event in self.events)
-        if not rejected and before.completed is not None and (after.completed or 0) > before.completed:
+        if not rejected and before is not None and (after or 0) > before:
             return "its count of finished work rose"
         if not self.serving and self.gap > 0:
             for name in ("params_bytes", "allocated_bytes"):
@@ -85,9 +92,8 @@ class Measures:
                 if old is not None and new is not None and new - old >= gauges.SLOWEST_DOWNLOAD * self.gap:
                     return "its download grows"
         highest = self.snapshot.watch.marks if self.snapshot.watch else {}
-        if any(
-            after.marks.get(name, 0) > highest[name] for name in (DOWNLOADED, COMPLETED) if name in highest
-        ):
+        marks = {DOWNLOADED: round((self.downloaded or 0) / 1e9, 2), COMPLETED: after or 0}
+        if not rejected and any(name in highest and value > highest[name] for name, value in marks.items()):
             return "it has advanced since the last round"
         return None
 
@@ -117,10 +123,11 @@ class Measures:
         if not self.phase.downloads:
             return None
         earlier = {process.pid: process.cpu_seconds for process in self.tables[0]}
-        for process in (process for found in self.workers[-1].values() for process in found):
-            spent = process.cpu_seconds - earlier.get(process.pid, process.cpu_seconds)
-            if "aria2c" not in process.command and (spent >= HASHING_CPU * self.gap or "R" in process.state):
-                return "it is checking files"
+        for process in self.tables[-1]:
+            if process.pid in earlier and "aria2c" not in process.command:
+                computing = process.cpu_seconds - earlier[process.pid] >= HASHING_CPU * self.gap
+                if computing or process.state.startswith(("R", "D")):
+                    return "it is checking files"
         return None
 
     @cached_property
@@ -133,8 +140,8 @@ class Measures:
         fresh = sum(line.new and line.readout.download == name for line in flat if line.readout)
         seen = (count - 1) * (min(READOUT_EVERY, self.gap / fresh) if fresh else READOUT_EVERY)
         # With nothing else left in the log's tail, it began even earlier.
-        whole_tail = self.progress is None and flat[0].index < 6 and flat[-1].index >= 30
-        return 2 * seen if whole_tail else seen
+        whole_tail = self.progress is None and flat[0].index < 6 and flat[-1].index >= 24
+        return 3 * seen if whole_tail else seen
 
     @cached_property
     def watched_stall(self) -> float:
@@ -186,7 +193,7 @@ class Measures:
     def blind(self) -> bool:
         """The workload runs, but nothing that we can read would show its progress."""
         if self.phase.downloads and any("aria2c" in process.command for process in self.tables[-1]):
-            return read_probe(self.last, self.profile).downloaded_gb is None and not self.flat_download
+            return self.downloaded is None and not self.flat_download
         readable = bool(self.lines) or gauges.counters(self.last, self.profile)[0] is not None
         return not readable and (bool(self.workers[-1]) or not self.tables[-1])
 
@@ -195,7 +202,10 @@ class Measures:
         """Processes that the phase needs and that no sample shows."""
         if len(self.samples) < 2 or not all(self.tables):
             return []
-        return [name for name in self.phase.needs if not any(name in found for found in self.workers)]
+        present = {name for found in self.workers for name in found}
+        if gauges.counters(self.last, self.profile)[0] is not None:
+            present.add(self.profile.daemon)
+        return [name for name in self.phase.needs if name not in present]
 
     @property
     def pausing(self) -> bool:

@@ -36,7 +36,9 @@ def judge_unseen(snapshot: Snapshot, profile: Profile) -> Finding:
     if status == "exited":
         return _exited(snapshot, profile, overdue)
     # After a stop, a start may wait for its GPU for any length of time.
-    if overdue and status in ("loading", "created", "provisioning") and snapshot.phase == BOOTING:
+    if overdue and (
+        status == "loading" or (status in ("created", "provisioning") and snapshot.phase == BOOTING)
+    ):
         return _stuck(snapshot, unnamed("stuck_loading", "its container does not start"), *message[-1:])
     if message and profile.any_host.pulling.search(message[-1]):
         return Finding(Verdict.PROGRESSING, "its image is being pulled", citations=citations(message[-1:]))
@@ -69,7 +71,8 @@ def _exited(snapshot: Snapshot, profile: Profile, overdue: bool) -> Finding:
     named = [(fault, line) for fault in profile.signatures for line in said if fault.pattern.search(line)]
     if named and named[0][0].scope is Scope.FLEET and meant_to_run:
         return failure(named[0][0], [named[0][1], provider_line(snapshot)], "the container exited")
-    if not overdue or not (meant_to_run or snapshot.phase == BOOTING):
+    crashed = meant_to_run or snapshot.phase == BOOTING or any(fault.hardware for fault, _ in named)
+    if not (overdue and crashed):
         return Finding(Verdict.UNKNOWN, "its container is not running, which a stop would explain")
     if named:
         return _stuck(snapshot, *named[0])

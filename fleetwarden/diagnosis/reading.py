@@ -22,6 +22,8 @@ def read_probe(sample: Sample, profile: Profile) -> Probe:
     phase = timeline.find_phase(sample, lines, names, profile)
     serving = phase is profile.phases[-1]
     completed, busy = gauges.counters(sample, profile)
+    if completed is not None:
+        names.add(profile.daemon)
     downloaded = gauges.downloaded_bytes(sample, [line.readout for line in lines if line.readout], table)
     progress = timeline.last_progress(lines, phase, profile)
 
@@ -43,7 +45,7 @@ def read_probe(sample: Sample, profile: Profile) -> Probe:
         phase=phase.name,
         serving=serving,
         marks=marks,
-        daemon_up=completed is not None or profile.daemon in names if table or sample.status else None,
+        daemon_up=profile.daemon in names if table or names else None,
         busy=busy,
         completed=completed,
         bench_rate=_bench_rate(sample, lines, profile),

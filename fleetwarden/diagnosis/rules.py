@@ -65,7 +65,8 @@ def _abandoned(seen: Measures) -> Finding | None:
     patience = seen.limit if seen.pausing else seen.limit / 2
     if silence < patience and (seen.pausing or not (gave_up or seen.parked)):
         return None
-    last_words = [timeline.interpret(line, seen.profile) for line in said[-5:] if not line.no_later_than]
+    # What ends a log without a stamp may be of any age, and is most likely why the process is gone.
+    last_words = [timeline.interpret(line, seen.profile) for line in said if not line.no_later_than]
     events = [event for event in last_words if event.role is Role.FAULT] + faults.open_faults(seen)
     gone = unnamed("process_gone", "its work has stopped")
     return _failed(seen, events, gone, f"{seen.missing[0]} is not running", said[-1].text)
@@ -73,7 +74,7 @@ def _abandoned(seen: Measures) -> Finding | None:
 
 def _stalled(seen: Measures) -> Finding | None:
     events = faults.open_faults(seen)
-    limit = seen.limit / 2 if faults.confirmed(seen) else seen.limit
+    limit = seen.limit / 2 if seen.gpu_fault else seen.limit
     if seen.stall < limit or seen.blind or seen.activity or faults.recovering(seen, events):
         return None
     lines = [event.line.text for event in seen.events if event.line.readout][-1:]

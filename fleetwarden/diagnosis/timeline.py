@@ -141,11 +141,7 @@ def _valid_work(lines: list[Line], profile: Profile) -> Line | None:
 
 def milestones(lines: list[Line], profile: Profile) -> list[Line]:
     """Progress lines of a start. One that repeats is a retry passing the same point again."""
-    found = [
-        line
-        for line in lines
-        if not line.readout and any(p.progress.search(line.text) for p in profile.phases)
-    ]
+    found = [line for line in lines if not line.readout and profile.any_progress.search(line.text)]
     times = Counter(line.words for line in found)
     return [line for line in found if times[line.words] == 1]
 

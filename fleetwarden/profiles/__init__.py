@@ -21,6 +21,8 @@ def load_profile(name_or_path: str) -> Profile:
     data = read_toml(path)
     if "onstart" in data:
         raise InputError(f"{path}: onstart is not a setting. Name the script's file in onstart_file.")
+    if "any_host" in data:
+        raise InputError(f"{path}: any_host is not a setting. Add faults of your own under [[faults]].")
     profile = validate(Profile, data, str(path))
     script = read_text(path.parent / profile.onstart_file) if profile.onstart_file else ""
     any_host = validate(HostFaults, read_toml(_ANY_HOST), str(_ANY_HOST))

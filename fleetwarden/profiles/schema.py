@@ -1,7 +1,7 @@
 """What a workload looks like when it is well or ill. docs/profiles.md explains each key."""
 
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Annotated, Self
 
@@ -13,7 +13,7 @@ from fleetwarden.domain.requirements import HostRequirements
 from fleetwarden.domain.units import MINUTE
 
 
-def _compile(value: object) -> re.Pattern[str]:
+def _compile(flags: int, value: object) -> re.Pattern[str]:
     """One expression, or a list of which any may match."""
     if isinstance(value, re.Pattern):
         return value
@@ -27,13 +27,15 @@ def _compile(value: object) -> re.Pattern[str]:
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"{part[:60]!r} is not a regular expression: {error}") from None
     try:
-        return re.compile("|".join(parts) or NEVER.pattern, re.IGNORECASE)
+        return re.compile("|".join(map(str, parts)), flags) if parts else NEVER
     except re.error as error:
         raise ValueError(f"the expressions cannot be joined: {error}") from None
 
 
 NEVER = re.compile(r"\A(?!)")
-Pattern = Annotated[re.Pattern[str], BeforeValidator(_compile)]
+Pattern = Annotated[re.Pattern[str], BeforeValidator(partial(_compile, 0))]
+# Slower, and kept for faults, which every program words in its own way.
+AnyCase = Annotated[re.Pattern[str], BeforeValidator(partial(_compile, re.IGNORECASE))]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]
 RemotePath = Annotated[str, Field(pattern=r"^/[^\x00-\x1f]*$")]
 
@@ -43,7 +45,7 @@ class Signature(Section):
 
     kind: Name
     cause: str = Field(min_length=1, max_length=120)
-    pattern: Pattern
+    pattern: AnyCase
     scope: Scope = Scope.INSTANCE
     hardware: bool = False
     symptom: bool = False  # it follows from other faults, so it names a failure only when they do not
@@ -119,8 +121,8 @@ class HostFaults(Section):
     faults: tuple[Signature, ...] = ()  # in logs, and in what nvidia-smi prints
     kernel_faults: tuple[Signature, ...] = ()
     provider_faults: tuple[Signature, ...] = ()
-    error: Pattern = NEVER  # any other line that reports trouble
-    gave_up: Pattern = NEVER
+    error: AnyCase = NEVER  # any other line that reports trouble
+    gave_up: AnyCase = NEVER
     pulling: Pattern = NEVER
 
 
@@ -151,13 +153,18 @@ class Profile(Section):
             raise ValueError(f"[processes] lacks {', '.join(unknown)}. Add it there, or correct the name")
         if self.phases[-1].progress is NEVER and self.status.completed is NEVER:
             raise ValueError("nothing shows valid work. Set `progress` in the last phase or status.completed")
+        self.any_progress  # noqa: B018  joins the phases' expressions, which may clash
         return self
 
     @cached_property
     def signatures(self) -> tuple[Signature, ...]:
         """In the order in which they explain a failure: a host's causes, the fleet's, then symptoms."""
         both = (*self.faults, *self.any_host.faults)
-        return tuple(sorted(both, key=lambda fault: (fault.symptom, fault.scope is Scope.FLEET)))
+        return tuple(sorted(both, key=lambda fault: 2 if fault.symptom else fault.scope is Scope.FLEET))
+
+    @cached_property
+    def any_progress(self) -> re.Pattern[str]:
+        return _compile(0, [phase.progress.pattern for phase in self.phases if phase.progress is not NEVER])
 
     def phase(self, name: str | None) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == name), None)
