@@ -21,6 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from fleetwarden import environment
 from fleetwarden.clients.temporal_cli import SEARCH_ATTRIBUTES
 from fleetwarden.clients.temporal_payloads import data_converter
+from fleetwarden.clients.temporal_runtime import runtime
 from fleetwarden.clients.temporal_server import embedded_server
 from fleetwarden.domain.text import one_line
 from fleetwarden.errors import AccessDenied, FleetwardenError, InputError, Unavailable
@@ -67,6 +68,11 @@ async def connect(
         yield Connection(client, server.address, server.ui_url, embedded=True, searchable=True)
 
 
+def could_hold_a_fleet() -> bool:
+    """False if the embedded server is meant and has never run, so that a mere look need not install it."""
+    return _remote_options() is not None or (environment.home() / "server.json").exists()
+
+
 async def worker_is_polling(client: Client, task_queue: str) -> bool:
     """Whether a worker has asked for work lately. One that has ended counts for up to 70 s more."""
     reply = await client.workflow_service.describe_task_queue(
@@ -106,7 +112,7 @@ def _remote_options() -> dict[str, Any] | None:
 async def _open(options: dict[str, Any]) -> Client:
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            client = await Client.connect(**options, data_converter=data_converter)
+            client = await Client.connect(**options, data_converter=data_converter, runtime=runtime())
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=client.namespace)
             )

@@ -29,6 +29,7 @@ from temporalio.service import RPCError
 
 from fleetwarden.clients.file_lock import is_locked, is_locked_exclusively, locked
 from fleetwarden.clients.temporal_cli import find_cli, server_arguments, server_environment
+from fleetwarden.clients.temporal_runtime import runtime
 from fleetwarden.domain.text import one_line
 from fleetwarden.errors import FleetwardenError, InputError, Unavailable
 
@@ -232,7 +233,7 @@ class _Server:
 
 async def _keep_history(address: str) -> None:
     """The default retention of a day would drop every decision before the latest continue-as-new."""
-    service = (await Client.connect(address)).workflow_service
+    service = (await Client.connect(address, runtime=runtime())).workflow_service
     namespace = await service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
     if namespace.config.workflow_execution_retention_ttl.ToTimedelta() < RETENTION:
         config = NamespaceConfig()

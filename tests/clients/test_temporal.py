@@ -188,6 +188,17 @@ async def test_a_worker_is_seen_while_it_polls_and_dataclasses_reach_it_whole(re
             assert not await worker_is_polling(client, "echo")
 
 
+async def test_the_sdks_warnings_go_to_the_log_and_not_to_standard_output(remote, monkeypatch, caplog, capfd):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", remote)
+    async with connect(announce=print) as connection, asyncio.timeout(30):
+        runner = UnsandboxedWorkflowRunner()
+        async with Worker(connection.client, task_queue="odd", workflows=[Echo], workflow_runner=runner):
+            await connection.client.start_workflow("Unknown", id="odd", task_queue="odd")
+            while not any(record.name.startswith("temporalio.core") for record in caplog.records):
+                await asyncio.sleep(0.05)
+    assert "WARN" not in capfd.readouterr().out
+
+
 def test_a_type_is_analysed_once_however_many_workflow_runs_use_it():
     analysed = []
 
