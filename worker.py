@@ -1,0 +1,67 @@
+"""The Temporal worker. `python worker.py` is `fleetwarden worker`."""
+
+import sys
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from activities.act import Actions
+from activities.decide import Decisions
+from activities.diagnose import Diagnostics
+from activities.heartbeat import Heartbeats
+from activities.notify import Announcer
+from activities.observe import Observer
+from activities.services import Services
+from fleetwarden.clock import Clock
+from fleetwarden.environment import load_secrets
+from fleetwarden.settings import Settings
+from workflows.diagnose import DiagnoseWorkflow
+from workflows.fleet import FleetWorkflow
+
+WORKFLOWS = (FleetWorkflow, DiagnoseWorkflow)
+
+
+def build_worker(
+    client: Client, settings: Settings, clock: Clock, services: Services | None = None, task_queue: str = ""
+) -> Worker:
+    """Secrets come from the environment. Pass `services` to choose them, or to close the clients."""
+    services = services or Services(settings, load_secrets(settings), clock)
+    decisions, diagnostics, actions = Decisions(services), Diagnostics(services), Actions(services)
+    return Worker(
+        client,
+        task_queue=task_queue or settings.fleet.workflow_id,
+        workflows=WORKFLOWS,
+        activities=[
+            Observer(services).observe,
+            decisions.plan,
+            decisions.model_turn,
+            decisions.gate,
+            diagnostics.collect_evidence,
+            diagnostics.apply_rules,
+            diagnostics.investigate,
+            diagnostics.check_citations,
+            actions.launch,
+            actions.start,
+            actions.stop,
+            actions.destroy,
+            actions.restart,
+            actions.cordon,
+            actions.uncordon,
+            Announcer(services).announce,
+        ],
+        interceptors=[Heartbeats()],
+        max_cached_workflows=50,
+        # After a crash, the next worker gets the fleet in 2 s instead of 10.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+        max_heartbeat_throttle_interval=timedelta(seconds=1),
+        # A create that is under way gets to record its reply.
+        graceful_shutdown_timeout=timedelta(seconds=8),
+    )
+
+
+if __name__ == "__main__":
+    import runpy
+
+    sys.argv[1:1] = ["worker"]
+    runpy.run_module("starter", run_name="__main__")

@@ -159,23 +159,17 @@ class _Round:
         return steps
 
     async def _diagnose(self, calls: Sequence[Call], by: str) -> None:
-        state, chosen, requests = self._store.state, {}, []
-        for call in calls:
-            instance = state.instances.get(call.target)
-            if instance and instance.id not in self._examined and len(self._examined) < MOST_DIAGNOSES:
-                self._examined.add(instance.id)
-                chosen[instance.id] = call
-                why = call.reason if call.action is Action.DIAGNOSE else f"the {by} asks to {call.action} it"
-                requests.append(
-                    DiagnosisRequest(
-                        state.name, instance.id, one_line(why), instance.watch, instance.host_key
-                    )
-                )
-        if not requests:
+        state = self._store.state
+        unexamined = {
+            c.target: c for c in calls if c.target in state.instances and c.target not in self._examined
+        }
+        chosen = list(unexamined.values())[: MOST_DIAGNOSES - len(self._examined)]
+        if not chosen:
             return
-        for diagnosis in await self._effects.diagnose(requests):
+        self._examined.update(call.target for call in chosen)
+        for diagnosis in await self._effects.diagnose([_request(state, call, by) for call in chosen]):
             self._store.state = transitions.diagnosed(self._store.state, diagnosis)
-            self._steps.append(self._verdict_on(chosen[diagnosis.instance_id], by))
+            self._steps.append(self._verdict_on(unexamined[diagnosis.instance_id], by))
 
     def _verdict_on(self, call: Call, by: str) -> Step:
         instance = self._store.state.instances.get(call.target)
@@ -258,3 +252,9 @@ def _refusal_step(call: Call, by: str, refusal: Refusal) -> Step:
     return Step(
         by, call.action, call.target, "refused", refusal.why, call.reason, instance_id, code=refusal.code
     )
+
+
+def _request(state: FleetState, call: Call, by: str) -> DiagnosisRequest:
+    instance, routine = state.instances[call.target], call.action is not Action.DIAGNOSE
+    why = f"the {by} asks to {call.action} it" if routine else one_line(call.reason) or f"the {by} asks"
+    return DiagnosisRequest(state.name, instance.id, why, instance.watch, instance.host_key, routine)

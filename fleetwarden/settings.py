@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
@@ -48,6 +48,11 @@ class FleetSettings(Section):
     )
     round_interval: Duration = Field(5 * MINUTE, gt=0, le=HOUR, description="The time between rounds")
     dry_run: bool = Field(False, description="Decide and record, but change nothing")
+
+    @property
+    def workflow_id(self) -> str:
+        """Also its task queue."""
+        return f"fleet-{self.name}.dry-run" if self.dry_run else f"fleet-{self.name}"
 
 
 class CurioSettings(Section):
@@ -184,10 +189,19 @@ def _steerable(key: str) -> tuple[str, str]:
     return section_name, name
 
 
-def load_settings(path: Path) -> Settings:
+def load_fleet_settings(path: Path) -> FleetSettings:
+    """Enough to find the fleet: a mistake elsewhere in the file must not keep a person from pausing it."""
+    return validate(FleetSettings, _read(path).get("fleet", {}), f"{path}, [fleet]")
+
+
+def _read(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"There is no {path}. Write one with `fleetwarden init`, or name one with --config.")
-    data = read_toml(path)
+    return read_toml(path)
+
+
+def load_settings(path: Path) -> Settings:
+    data = _read(path)
     folder = path.absolute().parent
     workload = data.setdefault("workload", {})
     profile = workload.get("profile") if isinstance(workload, dict) else None

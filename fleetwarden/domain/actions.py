@@ -65,12 +65,14 @@ class Permit:
     image: str = ""
     ready_in: float = 0.0  # expected, of a launch, start or restart
     then: Action | None = None  # on a cordon that begins a drain: the removal that it prepares
+    tell_source: bool = False  # on a cordon or uncordon: the source of work can take it
     settings: str = ""  # see Policy.launch_digest
     trial: bool = False  # the one try that a fleet fault allows
     trips_breaker: bool = False
     # For the last look before a removal.
     must_be_idle: bool = False
     host_key: str | None = None
+    status: str = ""
     phase: str = ""
     marks: Mapping[str, float] = field(default_factory=dict)
 

@@ -23,7 +23,7 @@ from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.units import MINUTE, rough_duration
 
-PERMIT_LIFE = 10 * MINUTE
+PERMIT_LIFE = 15 * MINUTE  # from the observation that it rests on
 
 
 def rule(state: FleetState, call: Call, policy: Policy, launch_id: str = "") -> Ruling:
@@ -35,6 +35,8 @@ def rule(state: FleetState, call: Call, policy: Policy, launch_id: str = "") -> 
 
 def withheld(state: FleetState, call: Call) -> Refusal | None:
     """What a person can change at any moment. The round asks again just before it acts."""
+    if state.ended:
+        return Refusal("closing", "the fleet has been shut down")
     instance = None if call.action is Action.LAUNCH else state.instances.get(call.target)
     if instance and instance.pinned and call.action in DESTRUCTIVE:
         return Refusal("pinned", "a person has pinned it")
@@ -63,8 +65,11 @@ def _answer(state: FleetState, call: Call, policy: Policy, launch_id: str) -> Pe
         return refuse_start(state, instance, policy) or started
     if call.action in DESTRUCTIVE:
         return _destructive(state, instance, permit, policy)
-    if call.action in (Action.CORDON, Action.UNCORDON):
-        return permit
+    if call.action is Action.CORDON:
+        return replace(permit, tell_source=_can_cordon(state))
+    if call.action is Action.UNCORDON:
+        # A cordon that a person set is theirs to lift.
+        return replace(permit, tell_source=_can_cordon(state) and instance.cordoned_at is not None)
     return Refusal("no_action", f"{call.action} is not an action on an instance")
 
 
@@ -73,11 +78,12 @@ def _launch(state: FleetState, offer_id: int, policy: Policy, launch_id: str) ->
     if offer is None:
         return Refusal("no_offer", f"offer {offer_id} is not among those on offer now")
     host = offer.offer.host
+    terms = f"{host.gpu_name} at ${host.price_per_hour:.2f}/hr"
     return refuse_launch(state, offer, policy) or Permit(
         Action.LAUNCH,
         label_for(policy.fleet_name, launch_id),
         state.now + PERMIT_LIFE,
-        f"{host.gpu_name} at ${host.price_per_hour:.2f}/hr, about {offer.rate:.0f}/hr in {rough_duration(offer.startup)}",
+        f"{terms}, about {offer.rate:.0f}/hr in {rough_duration(offer.startup)}",
         offer=offer,
         fee=download_fee(offer, policy),
         image=policy.image,
@@ -99,7 +105,11 @@ def _destructive(state: FleetState, instance: Instance, permit: Permit, policy: 
     if isinstance(basis, Refusal):
         return basis
     permit = replace(
-        permit, why=basis.why, ground=basis.ground, diagnosis_id=diagnosis.id, expires_at=valid_until
+        permit,
+        why=basis.why,
+        ground=basis.ground,
+        diagnosis_id=diagnosis.id,
+        expires_at=min(permit.expires_at, valid_until),
     )
     if action in REMOVALS:
         if refusal := _unapproved(state, instance, action, basis, policy):
@@ -113,6 +123,7 @@ def _destructive(state: FleetState, instance: Instance, permit: Permit, policy: 
         ready_in=policy.workload.resume,
         must_be_idle=basis.ground in (Ground.SURPLUS, Ground.UNECONOMIC) and not instance.failed,
         host_key=instance.host_key,
+        status=instance.rental.status,
         phase=instance.watch.phase,
         marks=instance.watch.marks,
     )
@@ -136,4 +147,8 @@ def _drain_first(state: FleetState, instance: Instance, permit: Permit, work: st
         return Refusal(
             "last_worker", "it is the last worker, and the cluster still takes work from the market"
         )
-    return replace(permit, action=Action.CORDON, then=permit.action)
+    return replace(permit, action=Action.CORDON, then=permit.action, tell_source=_can_cordon(state))
+
+
+def _can_cordon(state: FleetState) -> bool:
+    return state.demand is not None and state.demand.can_cordon

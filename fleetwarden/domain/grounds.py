@@ -1,4 +1,4 @@
-"""Which ground, if any, supports a stop, destroy or restart. Only measurements count, never a caller's words."""
+"""Which ground, if any, supports a stop, destroy or restart. Only measurements count."""
 
 from fleetwarden.domain.actions import Action, Basis, Ground, Refusal
 from fleetwarden.domain.faults import current_fault, failure_of, is_fleet_failure, trial_refusal

@@ -82,6 +82,7 @@ class DiagnosisRequest:
     why: str = ""
     watch: Watch | None = None
     host_key: str | None = None
+    routine: bool = False  # nobody suspects a fault: it is made because a removal needs one
 
 
 @dataclass(frozen=True, slots=True)

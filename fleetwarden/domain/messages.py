@@ -126,4 +126,5 @@ class RoundRecord:
     said: str = ""  # the model's last words, or why it failed
     steps: tuple[Step, ...] = ()
     alerts: tuple[Alert, ...] = ()  # to be sent now
+    finished: bool = True  # false if the round broke off
     problems: Mapping[str, str] = field(default_factory=dict)

@@ -127,6 +127,7 @@ class FleetState:
     # What people asked for.
     paused: bool = False
     closing: bool = False  # remove everything, then end
+    ended: bool = False  # end now, and leave the instances as they are
     overrides: Mapping[str, str] = field(default_factory=dict)  # from `set`, by dotted key
     orders: Mapping[int, Order] = field(default_factory=dict)
     approvals: Mapping[int, Approval] = field(default_factory=dict)

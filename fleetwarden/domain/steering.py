@@ -29,7 +29,7 @@ def resume(state: FleetState, note: str = "") -> FleetState:
     return told(replace(state, paused=False), f"The operator resumed the fleet. {one_line(note)}".strip())
 
 
-def feedback(state: FleetState, text: str) -> FleetState:
+def checked_feedback(text: str) -> str:
     if len(text) > LONGEST_FEEDBACK:
         raise InputError(
             f"The feedback has {len(text)} characters, and the limit is {LONGEST_FEEDBACK}. Shorten it."
@@ -37,6 +37,11 @@ def feedback(state: FleetState, text: str) -> FleetState:
     text = printable(text).strip()
     if not text:
         raise InputError("The feedback is empty. Give it a text.")
+    return text
+
+
+def feedback(state: FleetState, text: str) -> FleetState:
+    text = checked_feedback(text)
     standing = (*(known for known in state.feedback if known != text), text)
     if sum(len(known) + 10 for known in standing) > MOST_STANDING_FEEDBACK:
         raise InputError(
@@ -138,6 +143,10 @@ def close(state: FleetState) -> FleetState:
     return replace(
         state, closing=True, orders={i.id: Order() for i in state.instances.values() if not i.pinned}
     )
+
+
+def end(state: FleetState) -> FleetState:
+    return replace(state, ended=True)
 
 
 def _instance(state: FleetState, instance_id: int) -> Instance:

@@ -20,7 +20,7 @@ def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
         return Refusal("needed", "demand is unknown")
     cover = _cover_for(state, instance, since=state.now - window)
     capacity, needed = sum(other.rate for other in cover), peak_need(state, window)
-    figures = f"{capacity:.0f}/hr without it, and demand needed {needed:.0f}/hr in the last {rough_duration(window)}"
+    figures = f"{capacity:.0f}/hr remain, and the most needed in {rough_duration(window)} was {needed:.0f}/hr"
     if capacity < needed:
         return Refusal("needed", f"demand still needs it: {figures}")
     minimum = 0 if state.closing else max(policy.min_instances, state.demand.needs_worker)

@@ -10,17 +10,24 @@ class FastClock:
     """Simulated time. It moves only when somebody waits, and waits that overlap pass together."""
 
     SPEED = 1000
-    LONGEST_REAL_WAIT = 0.1
+    LONG_WAIT = 30.0
+    GATHERING_TIME = 0.4  # real seconds in which other long waits may join, as a round's diagnoses do
 
     def __init__(self, world: World) -> None:
         self._world = world
+        self._gather_until = 0.0
 
     def now(self) -> float:
         return self._world.now
 
     async def sleep(self, seconds: float) -> None:
         until = self._world.now + seconds
-        await asyncio.sleep(min(seconds / self.SPEED, self.LONGEST_REAL_WAIT))
+        if seconds < self.LONG_WAIT:
+            await asyncio.sleep(seconds / self.SPEED)
+        else:
+            self._gather_until = time.monotonic() + self.GATHERING_TIME
+            while (left := self._gather_until - time.monotonic()) > 0:
+                await asyncio.sleep(left)
         self._world.advance_to(until)
 
 

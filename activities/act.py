@@ -1,0 +1,95 @@
+"""The only code that changes anything outside. Each activity takes the gate's permit and gets one attempt."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from temporalio import activity
+
+from activities.services import Services
+from fleetwarden.domain.actions import Action, Ground, Outcome, Permit, Result
+from fleetwarden.domain.last_look import permit_flaw, second_thoughts
+from fleetwarden.domain.text import one_line
+from fleetwarden.errors import FleetwardenError
+
+ATTACH_TIMEOUT = 15.0
+
+
+class Actions:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    @activity.defn
+    async def launch(self, permit: Permit) -> Outcome:
+        services = self._services
+        if (flaw := self._flaw(permit, Action.LAUNCH)) or permit.offer is None:
+            return Outcome(Result.DECLINED, flaw or "the permit names no offer")
+        services.offers.forget(permit.offer.offer.id)
+        outcome = await services.vast.create(permit.offer.offer.id, permit.label, services.launch_spec)
+        if outcome.instance_id is not None:
+            with suppress(FleetwardenError, TimeoutError):  # a probe that is refused attaches it again
+                async with asyncio.timeout(ATTACH_TIMEOUT):
+                    await services.vast.attach_key(outcome.instance_id, services.ssh.public_key)
+        return outcome
+
+    @activity.defn
+    async def start(self, permit: Permit) -> Outcome:
+        if flaw := self._flaw(permit, Action.START):
+            return Outcome(Result.DECLINED, flaw)
+        return await self._services.vast.start(permit.instance_id)
+
+    @activity.defn
+    async def stop(self, permit: Permit) -> Outcome:
+        return await self._after_last_look(permit, Action.STOP, self._services.vast.stop)
+
+    @activity.defn
+    async def destroy(self, permit: Permit) -> Outcome:
+        return await self._after_last_look(permit, Action.DESTROY, self._services.vast.destroy)
+
+    @activity.defn
+    async def restart(self, permit: Permit) -> Outcome:
+        return await self._after_last_look(permit, Action.RESTART, self._services.vast.reboot)
+
+    @activity.defn
+    async def cordon(self, permit: Permit) -> Outcome:
+        return await self._set_cordon(permit, Action.CORDON)
+
+    @activity.defn
+    async def uncordon(self, permit: Permit) -> Outcome:
+        return await self._set_cordon(permit, Action.UNCORDON)
+
+    def _flaw(self, permit: Permit, action: Action) -> str | None:
+        return permit_flaw(permit, action, self._services.settings.fleet.name, self._services.clock.now())
+
+    async def _after_last_look(
+        self, permit: Permit, action: Action, change: Callable[[int], Awaitable[Outcome]]
+    ) -> Outcome:
+        services = self._services
+        if flaw := self._flaw(permit, action):
+            return Outcome(Result.DECLINED, flaw)
+        try:
+            listed = await services.vast.show(permit.instance_id)
+        except FleetwardenError as error:
+            return Outcome(Result.DECLINED, one_line(f"its state could not be read again: {error}"))
+        if listed is None:
+            return Outcome(
+                Result.DONE if action is Action.DESTROY else Result.DECLINED, "it was gone already"
+            )
+        look = listed.rental.status == "running" and permit.ground is not Ground.OPERATOR
+        probe = await services.collector.probe(listed, permit.host_key) if look else None
+        if doubt := second_thoughts(permit, listed.rental, probe):
+            return Outcome(Result.DECLINED, doubt)
+        return await change(permit.instance_id)
+
+    async def _set_cordon(self, permit: Permit, action: Action) -> Outcome:
+        if flaw := self._flaw(permit, action):
+            return Outcome(Result.DECLINED, flaw)
+        if not permit.tell_source:
+            return Outcome(
+                Result.DONE, "it waits until its daemon is idle" if action is Action.CORDON else ""
+            )
+        try:
+            await self._services.demand.cordon(permit.instance_id, action is Action.CORDON)
+        except FleetwardenError as error:
+            return Outcome(Result.UNKNOWN, one_line(str(error)))
+        return Outcome(Result.DONE)

@@ -1,0 +1,61 @@
+"""Policy runs here and not in workflow code, so that tuning it never breaks a running fleet's replay."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from temporalio import activity
+
+from activities.services import Services
+from fleetwarden.domain.actions import Action, Ruling
+from fleetwarden.domain.conversation import Turn
+from fleetwarden.domain.gate import rule
+from fleetwarden.domain.market import Offer
+from fleetwarden.domain.messages import Decider, GateRequest, Plan, TurnRequest
+from fleetwarden.domain.review import ModelRole, review
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.text import one_line
+from fleetwarden.domain.units import MINUTE
+from fleetwarden.errors import FleetwardenError
+
+# Searches have a daily quota, so offers are fresh only when a launch may follow.
+OFFERS_TO_LOOK_AT = 25 * MINUTE
+OFFERS_TO_RENT = 3 * MINUTE
+
+
+class Decisions:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    @activity.defn
+    async def plan(self, state: FleetState) -> Plan:
+        plan = await self._review(state, OFFERS_TO_LOOK_AT)
+        launching = any(call.action is Action.LAUNCH for call in plan.advice.calls)
+        if launching or plan.decider is Decider.MODEL:
+            return await self._review(state, OFFERS_TO_RENT)
+        return plan
+
+    @activity.defn
+    async def model_turn(self, request: TurnRequest) -> Turn:
+        services = self._services
+        if services.model is None or services.settings.llm is None:
+            return Turn(error="this worker has no model configured")
+        from fleetwarden.agent import take_turn
+
+        policy = services.in_force(request.state.overrides).policy
+        return await take_turn(services.model, request, policy, services.settings.llm, services.profile.prose)
+
+    @activity.defn
+    async def gate(self, request: GateRequest) -> Ruling:
+        policy = self._services.in_force(request.state.overrides).policy
+        return rule(request.state, request.call, policy, request.launch_id)
+
+    async def _review(self, state: FleetState, oldest_offers: float) -> Plan:
+        services, llm = self._services, self._services.settings.llm
+        offers: Sequence[Offer] = ()
+        try:
+            if state.listing_known:
+                offers = await services.offers.offers(oldest_offers)
+        except FleetwardenError as error:
+            state = replace(state, problems={**state.problems, "offers": one_line(str(error), 400)})
+        model = ModelRole(llm.max_turns, Decider(llm.on_failure)) if llm else None
+        return review(state, offers, services.in_force(state.overrides).policy, model)

@@ -1,0 +1,77 @@
+"""The steps of a diagnosis: collect evidence, judge it, let the model look, check the citations."""
+
+from dataclasses import dataclass, field
+
+from temporalio import activity
+
+from activities.services import Services
+from fleetwarden.diagnosis.evidence import Snapshot
+from fleetwarden.diagnosis.investigator_types import Inquiry, InquiryStep
+from fleetwarden.diagnosis.reconcile import reconcile
+from fleetwarden.diagnosis.rules import judge
+from fleetwarden.domain.health import DiagnosisRequest, Finding
+from fleetwarden.domain.text import one_line
+from fleetwarden.errors import FleetwardenError
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    at: float
+    snapshot: Snapshot | None = None
+    error: str = ""  # why there is none
+    model_steps: int = 0  # that this worker allows
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    snapshot: Snapshot
+    by_rules: Finding
+    inquiry: Inquiry = field(default_factory=Inquiry)
+    by_model: Finding | None = None
+
+
+class Diagnostics:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    @activity.defn
+    async def collect_evidence(self, request: DiagnosisRequest) -> Evidence:
+        services, settings = self._services, self._services.settings.diagnosis
+        try:
+            listed = await services.roster.find(request.instance_id)
+        except FleetwardenError as error:
+            return Evidence(services.clock.now(), error=one_line(str(error)))
+        if listed is None:
+            return Evidence(services.clock.now(), error="the provider shows no such instance of this fleet")
+        snapshot = await services.collector.snapshot(
+            listed, request, settings.sample_gap, lambda: services.vast.logs(request.instance_id)
+        )
+        steps = settings.max_steps if services.model and settings.use_model else 0
+        return Evidence(services.clock.now(), snapshot, model_steps=steps)
+
+    @activity.defn
+    async def apply_rules(self, snapshot: Snapshot) -> Finding:
+        profile = self._services.profile
+        return reconcile(judge(snapshot, profile), None, snapshot, profile)
+
+    @activity.defn
+    async def investigate(self, case: Case) -> InquiryStep:
+        services = self._services
+        if services.model is None:
+            return InquiryStep(
+                case.inquiry, "no model", done=True, error="this worker has no model configured"
+            )
+        from fleetwarden.diagnosis.investigator import investigate_step
+
+        return await investigate_step(
+            services.model,
+            case.snapshot,
+            services.profile,
+            case.by_rules,
+            case.inquiry,
+            services.settings.diagnosis,
+        )
+
+    @activity.defn
+    async def check_citations(self, case: Case) -> Finding:
+        return reconcile(case.by_rules, case.by_model, case.snapshot, self._services.profile)

@@ -1,0 +1,49 @@
+"""The commands, in the order of the help page."""
+
+from collections.abc import Callable
+
+import typer
+
+from fleetwarden.cli import backtest, demo, diagnose, look, run, score, setup, steer
+
+app = typer.Typer(
+    help="Rents, watches and releases GPUs on vast.ai, and removes none without evidence.",
+    epilog="Exit codes: 0 done, 1 a check or audit failed, 2 bad input, 3 a service failed or refused.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, secrets among them
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    demo.demo,
+    demo.simulate,
+    setup.init,
+    setup.config,
+    setup.check,
+    run.run,
+    run.worker,
+    run.start,
+    run.shutdown,
+    look.status,
+    look.alerts,
+    look.machines,
+    look.health,
+    steer.pause,
+    steer.resume,
+    steer.feedback,
+    steer.set_,
+    steer.unset,
+    steer.pin,
+    steer.unpin,
+    steer.remove,
+    steer.approve,
+    steer.ack,
+    steer.reset_breaker,
+    diagnose.diagnose,
+    score.score,
+    backtest.backtest,
+)
+for command in _COMMANDS:
+    app.command(command.__name__.strip("_").replace("_", "-"))(command)

@@ -1,0 +1,170 @@
+"""Plays a scenario with a live view, and takes the result from the simulator's own books."""
+
+import logging
+import sys
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from fleetwarden.cli.common import err, print_json, say, tell
+from fleetwarden.cli.serving import stop_signal
+from fleetwarden.cli.simulated import SimulatedFleet, simulated_fleet
+from fleetwarden.cli.tables import cell, status_view
+from fleetwarden.clients.temporal import connect
+from fleetwarden.domain.actions import REMOVALS, Action, Ground
+from fleetwarden.domain.messages import RoundRecord, Step
+from fleetwarden.domain.story import step_line
+from fleetwarden.domain.units import HOUR
+from fleetwarden.errors import InputError
+from fleetwarden.logs import configure_logs
+from fleetwarden.sim.clock import FastClock
+from fleetwarden.sim.scenarios import SCENARIOS, Scenario
+from fleetwarden.sim.servers import serve
+from fleetwarden.sim.world import World
+from workflows.fleet import FleetWorkflow
+
+LINES_SHOWN = 8
+BARS = " ▁▂▃▄▅▆▇█"
+CHART_WIDTH = 60
+
+
+@dataclass(frozen=True, slots=True)
+class DemoResult:
+    scenario: str
+    decider: str
+    rounds: int
+    launched: int
+    removed: int  # instances that were stopped or destroyed
+    removed_dead: int
+    released_idle: int  # sound, but surplus or uneconomic, and holding no work
+    removed_while_healthy: int  # sound, and either holding work or condemned as failed
+    removed_without_evidence: int
+    refused: int
+    restarted: int
+    proofs: int
+    cost: float
+    simulated: bool = True
+
+
+async def play_demo(name: str, seed: int, as_json: bool) -> None:
+    if name not in SCENARIOS:
+        raise InputError(f"There is no scenario {name!r}. Choose one of: {', '.join(SCENARIOS)}.")
+    scenario = SCENARIOS[name]
+    world = World(seed, scenario.arrivals, faults=False)
+    configure_logs(logging.ERROR)
+    tell(f"{scenario.story}\nThe market and hosts are simulated. Decisions are made by {scenario.decider}.")
+    with TemporaryDirectory(prefix="fleetwarden-") as folder:
+        async with (
+            connect(announce=tell, home=Path(folder), fast=True) as connection,
+            serve(world, FastClock(world), Path(folder), script=scenario.script) as simulation,
+            simulated_fleet(connection, simulation, {"fleet": {"name": "demo"}, **scenario.config}) as fleet,
+        ):
+            if scenario.prepare:
+                scenario.prepare(world, fleet.rent)
+            found = len(world.nodes)
+            records = await _play(fleet, scenario)
+            result = await _result(name, fleet, records, found)
+            if as_json:
+                print_json(result)
+                return
+            say(_in_words(result))
+            if sys.stdin.isatty() and sys.stdout.isatty():
+                stop = stop_signal()
+                await fleet.handle.signal(FleetWorkflow.pause)
+                page = f"{connection.ui_url}/namespaces/default/workflows/{fleet.handle.id}"
+                say(f"\nEvery decision is in Temporal's UI: {page}")
+                say("Ctrl-C ends the demo and deletes its data.")
+                await stop.wait()
+
+
+async def _play(fleet: SimulatedFleet, scenario: Scenario) -> list[RoundRecord]:
+    world = fleet.simulation.world
+    records: list[RoundRecord] = []
+    lines: deque[Text] = deque(maxlen=LINES_SHOWN)
+
+    def note(text: str, style: str = "") -> None:
+        elapsed = world.now - world.start
+        lines.append(cell(f"{elapsed // HOUR:02.0f}:{elapsed % HOUR // 60:02.0f} {text}", style))
+        if not err.is_terminal:
+            say(lines[-1].plain, console=err)
+
+    with Live(console=err, auto_refresh=False, transient=not err.is_terminal) as live:
+        for number in range(scenario.rounds):
+            if event := scenario.events.get(number):
+                note(f"In the world: {event(world)}", "magenta")
+            records.append(await fleet.round())
+            for step in records[-1].steps:
+                note(step_line(step), _style(step))
+            if err.is_terminal and (number % 2 == 0 or number == scenario.rounds - 1):
+                status = await fleet.handle.query(FleetWorkflow.status)
+                view = Group(_chart(records, scenario.rounds), "", status_view(status), "", *map(_cut, lines))
+                live.update(view, refresh=True)
+    if not err.is_terminal:
+        say(records[-1].summary, console=err)
+    return records
+
+
+def _cut(line: Text) -> Text:
+    line.no_wrap, line.overflow = True, "ellipsis"
+    return line
+
+
+def _style(step: Step) -> str:
+    if step.result == "refused":
+        return "yellow"
+    return "red" if step.ground is Ground.FAILED or step.result == "failed" else ""
+
+
+def _chart(records: list[RoundRecord], rounds: int) -> RenderableType:
+    shown = [record.figures for record in records[:: max(1, -(-rounds // CHART_WIDTH))]]
+    series = {"needed": [f.needed or 0.0 for f in shown], "serving": [f.serving for f in shown]}
+    top = max(1.0, *(value for values in series.values() for value in values))
+    rows = (
+        Text(f"{name:8}{''.join(BARS[round(value / top * (len(BARS) - 1))] for value in values)}", style)
+        for (name, values), style in zip(series.items(), ("yellow", "green"), strict=True)
+    )
+    return Group(*rows)
+
+
+async def _result(name: str, fleet: SimulatedFleet, records: list[RoundRecord], found: int) -> DemoResult:
+    books = fleet.simulation.world.books
+    steps = [step for record in records for step in record.steps]
+    removals = [step for step in steps if step.action in REMOVALS and step.diagnosis_id]
+    condemned = {
+        step.instance_id for step in removals if step.ground is Ground.FAILED and step.result == "done"
+    }
+    grounded = {step.instance_id for step in removals}
+    removed = {removal.node_id for removal in books.removals}
+    dead = {removal.node_id for removal in books.removals if removal.dead}
+    harmed = {r.node_id for r in books.removals if not r.dead and (r.held or r.node_id in condemned)}
+    return DemoResult(
+        scenario=name,
+        decider=SCENARIOS[name].decider,
+        rounds=len(records),
+        launched=len(books.labels) - found,
+        removed=len(removed),
+        removed_dead=len(dead),
+        released_idle=len(removed - dead - harmed),
+        removed_while_healthy=len(harmed),
+        removed_without_evidence=len(removed - grounded),
+        refused=sum(step.result == "refused" and step.action is not Action.DIAGNOSE for step in steps),
+        restarted=books.reboots,
+        proofs=books.started - books.lost,
+        cost=round(books.cost, 2),
+    )
+
+
+def _in_words(result: DemoResult) -> str:
+    return (
+        f"\nSimulated: {result.rounds} rounds, {result.proofs} proofs for ${result.cost:.2f}.\n"
+        f"Launched {result.launched}, restarted {result.restarted}, removed {result.removed} "
+        f"({result.removed_dead} dead, {result.released_idle} idle and no longer needed). "
+        f"The gate refused {result.refused} calls.\n"
+        f"Removed while healthy: {result.removed_while_healthy}. "
+        f"Removed without evidence: {result.removed_without_evidence}."
+    )

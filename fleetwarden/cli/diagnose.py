@@ -1,0 +1,60 @@
+"""A verdict on one instance, live or from saved evidence."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetwarden.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    DryRunOption,
+    JsonOption,
+    out,
+    print_json,
+    run_async,
+)
+from fleetwarden.errors import InputError
+
+
+def diagnose(
+    instance_id: Annotated[int | None, typer.Argument(metavar="ID", help="An instance of the fleet.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the evidence.")] = None,
+    snapshot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Judge saved evidence by the rules.")
+    ] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For --snapshot: a profile or its path. Default: the file's own."),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge an instance, or a snapshot of one. Nothing is removed."""
+    from fleetwarden.cli.tables import finding_view
+
+    if snapshot is not None and instance_id is None and save is None:
+        from fleetwarden.diagnosis.evidence import load_snapshot
+        from fleetwarden.diagnosis.reconcile import reconcile
+        from fleetwarden.diagnosis.rules import judge
+        from fleetwarden.profiles import built_in_names, load_profile
+
+        evidence = load_snapshot(snapshot)
+        if profile is None and evidence.profile not in (None, *built_in_names()):
+            raise InputError(
+                f"{snapshot} was taken with a profile that is not built in. Name its file with --profile."
+            )
+        workload = load_profile(profile or evidence.profile or "cuzk")
+        finding = reconcile(judge(evidence, workload), None, evidence, workload)
+    elif instance_id is not None and snapshot is None:
+        from fleetwarden.cli.diagnosing import diagnose_live
+
+        finding = run_async(diagnose_live(config, dry_run, instance_id, save))
+    else:
+        raise InputError("Give an instance's id, with --save if you like, or else --snapshot FILE.")
+    if as_json:
+        print_json(asdict(finding) | {"may_destroy": finding.may_destroy})
+    else:
+        out.print(finding_view(finding))

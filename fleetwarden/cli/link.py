@@ -1,0 +1,87 @@
+"""A command's link to a fleet. It reads the state with or without a worker, and never hangs."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from fleetwarden.cli.common import tell
+from fleetwarden.clients.temporal import Connection, connect, could_hold_a_fleet, worker_is_polling
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.text import one_line
+from fleetwarden.errors import InputError, Unavailable
+from fleetwarden.logs import configure_logs
+from fleetwarden.settings import FleetSettings, load_fleet_settings
+from workflows.control import FleetHandle, execution_status, fleet_handle, recorded_state
+from workflows.fleet import FleetWorkflow
+
+QUERY_TIMEOUT = 5.0
+NO_WORKER = "No worker is running. Start one with `fleetwarden run` or `fleetwarden worker`."
+
+
+class NoFleet(InputError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f'The fleet "{name}" has not been started, so no worker is running. Try `fleetwarden run`.'
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    state: FleetState
+    worker_running: bool
+
+
+@dataclass(frozen=True, slots=True)
+class FleetLink:
+    connection: Connection
+    fleet: FleetSettings
+    handle: FleetHandle
+    running: bool  # the workflow, whether or not a worker serves it
+
+    async def read(self) -> Reading:
+        client = self.connection.client
+        if await worker_is_polling(client, self.fleet.workflow_id):
+            with suppress(RPCError, WorkflowQueryFailedError, TimeoutError):
+                async with asyncio.timeout(QUERY_TIMEOUT):
+                    state = await self.handle.query(
+                        FleetWorkflow.state, rpc_timeout=timedelta(seconds=QUERY_TIMEOUT)
+                    )
+                return Reading(state, worker_running=True)
+        return Reading(await recorded_state(client, await self.handle.fetch_history()), worker_running=False)
+
+
+@asynccontextmanager
+async def temporal_errors() -> AsyncIterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise Unavailable(
+            f"Temporal failed: {one_line(error.message)}. Check the server, and try again."
+        ) from None
+
+
+@asynccontextmanager
+async def open_fleet(config: Path, dry_run: bool = False) -> AsyncIterator[FleetLink]:
+    fleet = load_fleet_settings(config)
+    configure_logs(logging.ERROR)
+    if not could_hold_a_fleet():
+        raise NoFleet(fleet.name)
+    async with connect(announce=tell) as connection, temporal_errors():
+        yield await find_fleet(connection, fleet, dry_run)
+
+
+async def find_fleet(connection: Connection, fleet: FleetSettings, dry_run: bool) -> FleetLink:
+    rehearsal = fleet.model_copy(update={"dry_run": True})
+    # The real fleet wins whenever it exists, so that a pause can never go to the wrong one.
+    for candidate in [rehearsal] if dry_run else [fleet, rehearsal]:
+        handle = fleet_handle(connection.client, candidate)
+        if (status := await execution_status(handle)) is not None:
+            return FleetLink(connection, candidate, handle, status is WorkflowExecutionStatus.RUNNING)
+    raise NoFleet(fleet.name)

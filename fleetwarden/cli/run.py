@@ -1,0 +1,100 @@
+"""Commands that start and end a fleet."""
+
+from typing import Annotated
+
+import typer
+
+from fleetwarden.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    DryRunOption,
+    JsonOption,
+    print_json,
+    run_async,
+    say,
+    tell,
+)
+from fleetwarden.errors import InputError
+
+RehearseOption = Annotated[
+    bool, typer.Option("--dry-run", help="Decide and record, but change nothing. It has its own workflow.")
+]
+
+
+def run(
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: RehearseOption = False,
+    rounds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Exit after N more rounds.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the fleet: Temporal if need be, the worker and the workflow."""
+    from fleetwarden.cli.serving import run_fleet, settings_for
+    from fleetwarden.domain.status import status_of
+
+    state = run_async(run_fleet(settings_for(config, dry_run), rounds))
+    if as_json:
+        print_json(status_of(state))
+    else:
+        say(state.summary)
+    if not state.dry_run and (state.instances or state.launches):
+        tell("This worker has stopped, and the instances go on billing. `fleetwarden run` resumes.")
+
+
+def worker(
+    config: ConfigOption = DEFAULT_CONFIG, dry_run: RehearseOption = False, as_json: JsonOption = False
+) -> None:
+    """Run only the worker. `start` begins the fleet."""
+    from fleetwarden.cli.serving import run_worker, settings_for
+
+    settings = settings_for(config, dry_run)
+    run_async(run_worker(settings))
+    if as_json:
+        print_json({"task_queue": settings.fleet.workflow_id})
+
+
+def start(
+    config: ConfigOption = DEFAULT_CONFIG, dry_run: RehearseOption = False, as_json: JsonOption = False
+) -> None:
+    """Start the fleet's workflow, from its last state if it has one."""
+    import logging
+
+    from fleetwarden.cli.link import NO_WORKER, temporal_errors
+    from fleetwarden.cli.serving import settings_for
+    from fleetwarden.clients.temporal import connect, worker_is_polling
+    from fleetwarden.logs import configure_logs
+    from workflows.control import start_fleet
+
+    fleet = settings_for(config, dry_run).fleet
+    configure_logs(logging.ERROR)
+
+    async def begin() -> tuple[bool, bool]:
+        async with connect(announce=tell) as connection, temporal_errors():
+            return await start_fleet(connection, fleet), await worker_is_polling(
+                connection.client, fleet.workflow_id
+            )
+
+    started, worker_running = run_async(begin())
+    if as_json:
+        print_json({"workflow_id": fleet.workflow_id, "started": started, "worker_running": worker_running})
+    else:
+        say(f"Started {fleet.workflow_id}." if started else f"{fleet.workflow_id} is running already.")
+    if not worker_running:
+        tell(NO_WORKER)
+
+
+def shutdown(
+    config: ConfigOption = DEFAULT_CONFIG,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="First drain and destroy every unpinned instance.")
+    ] = False,
+    wait: Annotated[bool, typer.Option(help="Wait until the workflow has ended.")] = True,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """End the fleet's workflow, and say what is still billing."""
+    from fleetwarden.cli.ending import end_fleet, report_billing
+
+    if drain and dry_run:
+        raise InputError("A dry run removes nothing, so it cannot drain. Leave out --drain.")
+    ending = run_async(end_fleet(config, dry_run, drain=drain, wait=wait))
+    report_billing(ending, as_json)

@@ -1,0 +1,186 @@
+"""Commands that steer a running fleet. Each is a signal, so it is kept even while no worker runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetwarden.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    DryRunOption,
+    InstanceArgument,
+    JsonOption,
+    print_json,
+    run_async,
+    say,
+    tell,
+)
+from fleetwarden.errors import InputError
+
+KeyArgument = Annotated[
+    str, typer.Argument(metavar="KEY", help="A dotted key, such as limits.budget_per_hour.")
+]
+
+
+def steer(config: Path, dry_run: bool, as_json: bool, done: str, signal: str, *arguments: object) -> None:
+    """A signal has no reply, so its function in `steering` is tried here first, to refuse what it would."""
+    from fleetwarden.cli.link import NO_WORKER, open_fleet
+    from fleetwarden.domain import steering
+
+    async def send() -> None:
+        async with open_fleet(config, dry_run) as link:
+            if not link.running:
+                raise InputError("The fleet's workflow has ended. Take it up again with `fleetwarden run`.")
+            if signal == "pause":  # it cannot be refused, and must not wait
+                await link.handle.signal(signal)
+            reading = await link.read()
+            if signal != "pause":
+                getattr(steering, signal)(reading.state, *arguments)
+                await link.handle.signal(signal, args=arguments)
+        message = f"Dry run: {done}" if link.fleet.dry_run else done
+        if as_json:
+            print_json(
+                {"done": message, "workflow_id": link.handle.id, "worker_running": reading.worker_running}
+            )
+        else:
+            say(message)
+        if not reading.worker_running:
+            tell(f"{NO_WORKER} This is recorded, and takes effect before that worker does anything.")
+
+    run_async(send())
+
+
+def pause(
+    config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False, as_json: JsonOption = False
+) -> None:
+    """Take no more actions. Observing goes on, and so does billing."""
+    steer(config, dry_run, as_json, "Paused. Instances keep running and billing.", "pause")
+
+
+def resume(
+    config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False, as_json: JsonOption = False
+) -> None:
+    """Act again after a pause."""
+    steer(config, dry_run, as_json, "Resumed.", "resume")
+
+
+def feedback(
+    text: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="Up to 1000 characters.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Withdraw all earlier feedback.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Tell the model something. It stands until it is cleared."""
+    from fleetwarden.domain.steering import checked_feedback
+
+    if clear and text:
+        raise InputError("Give a text or --clear, not both.")
+    if clear:
+        steer(config, dry_run, as_json, "All feedback is withdrawn.", "clear_feedback")
+    else:
+        done = "Noted. A model reads it in every round; the planner alone does not."
+        steer(config, dry_run, as_json, done, "feedback", checked_feedback(" ".join(text or [])))
+
+
+def set_(
+    key: KeyArgument,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help='As in the file, or "none" for no limit.')],
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Change a limit or target. It overrides the file, also after a restart, until `unset`."""
+    from fleetwarden.settings import load_settings
+
+    settings = load_settings(config)
+    settings.with_overrides({key: value})
+    if key == "demand.target_per_hour" and settings.demand.source != "fixed":
+        raise InputError(
+            f'{key} has no effect with the source "{settings.demand.source}". Set demand.min_instances.'
+        )
+    done = f"{key} is now {value}. It overrides the file, after a restart too, until `fleetwarden unset`."
+    steer(config, dry_run, as_json, done, "override", key, value)
+
+
+def unset(
+    key: KeyArgument,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a setting back to the file."""
+    steer(config, dry_run, as_json, f"The file's {key} is in force again.", "override", key, None)
+
+
+def pin(
+    instance_id: InstanceArgument,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Keep an instance from being stopped, destroyed or restarted."""
+    steer(config, dry_run, as_json, f"Instance {instance_id} is pinned.", "pin", instance_id, True)
+
+
+def unpin(
+    instance_id: InstanceArgument,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Lift a pin."""
+    steer(config, dry_run, as_json, f"Instance {instance_id} is no longer pinned.", "pin", instance_id, False)
+
+
+def remove(
+    instance_id: InstanceArgument,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="Stop it and keep its disk, which goes on billing.")
+    ] = False,
+    now: Annotated[bool, typer.Option("--now", help="Do not wait for it to finish its work.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Drain and destroy an instance. This passes a pause and the breaker."""
+    from fleetwarden.domain.actions import Action
+    from fleetwarden.domain.state import Order
+
+    order = Order(Action.STOP if stop else Action.DESTROY, drain=not now)
+    done = (
+        f"Ordered: {order.action} {instance_id} after a diagnosis{'' if now else ', once it holds no work'}."
+    )
+    steer(config, dry_run, as_json, done, "remove", instance_id, order)
+
+
+def approve(
+    instance_id: InstanceArgument,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Agree to a removal that waits for approval. To refuse it, pin the instance."""
+    done = f"Approved. Instance {instance_id} goes if its ground still holds."
+    steer(config, dry_run, as_json, done, "approve", instance_id)
+
+
+def ack(
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="As `alerts` lists it. None is all of them.")
+    ] = "",
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Acknowledge an alert, so that it is not sent again."""
+    done = "Acknowledged. A latched breaker stays so until `fleetwarden reset-breaker`."
+    steer(config, dry_run, as_json, done if key in ("", "breaker") else "Acknowledged.", "acknowledge", key)
+
+
+def reset_breaker(
+    config: ConfigOption = DEFAULT_CONFIG, dry_run: DryRunOption = False, as_json: JsonOption = False
+) -> None:
+    """Allow removals of failed and uneconomic instances again."""
+    steer(config, dry_run, as_json, "The breaker is reset.", "reset_breaker")

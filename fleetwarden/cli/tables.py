@@ -1,0 +1,82 @@
+"""The fleet on a terminal. Every outside string goes through `cell`, so that it stays text."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fleetwarden.domain.health import Finding
+from fleetwarden.domain.state import Alert
+from fleetwarden.domain.status import InstanceStatus, Status
+from fleetwarden.domain.text import one_line
+from fleetwarden.domain.units import rough_duration, timestamp
+
+STAGE_STYLES = {"serving": "green", "starting": "cyan", "queued": "yellow", "destroying": "red"}
+VERDICT_STYLES = {"healthy": "green", "progressing": "cyan", "degraded": "yellow", "failed": "red"}
+
+
+def cell(text: object, style: str = "") -> Text:
+    return Text(one_line(str(text), 1100), style)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for column in grid.columns:
+        column.overflow = "fold"
+    for row in rows:
+        grid.add_row(*(value if isinstance(value, Text) else cell(value) for value in row))
+    return grid
+
+
+def status_view(status: Status) -> RenderableType:
+    title = cell(f"{status.name}: round {status.round}", "bold")
+    if status.observed_at:
+        title.append(f" at {timestamp(status.observed_at)}")
+    if status.holds:
+        title.append(f"  {', '.join(status.holds).upper()}", "yellow")
+    parts: list[RenderableType] = [title, cell(status.summary)]
+    if status.needed_per_hour is not None:
+        parts.append(cell(f"Demand needs {status.needed_per_hour:.0f} an hour."))
+    if status.instances:
+        columns = ("id", "stage", "phase", "GPU", "rate/hr", "$/hr", "age", "note")
+        parts += ["", table(columns, map(_instance_row, status.instances))]
+    parts += [
+        cell(f"Set while running, over the file: {key} = {value}") for key, value in status.overrides.items()
+    ]
+    parts += [cell(f"Feedback: {text}") for text in status.feedback]
+    parts += [
+        cell(f"Alert {alert.key}: {alert.text}", "yellow")
+        for alert in status.alerts
+        if not alert.acknowledged
+    ]
+    return Group(*parts)
+
+
+def alerts_view(alerts: Sequence[Alert]) -> RenderableType:
+    rows = [(a.key, timestamp(a.raised_at), "yes" if a.acknowledged else "no", a.text) for a in alerts]
+    return table(("key", "since", "acknowledged", "alert"), rows) if rows else cell("No alerts.")
+
+
+def finding_view(finding: Finding) -> RenderableType:
+    scope = f" (scope: {finding.scope})" if finding.scope else ""
+    return Group(
+        cell(f"{finding.verdict}{scope}: {finding.cause}", f"bold {VERDICT_STYLES.get(finding.verdict, '')}"),
+        *(cell(f"> {citation}") for citation in finding.citations),
+        *([cell(f"Dissent: {finding.dissent}")] if finding.dissent else []),
+        cell(f'The ground "failed" {"holds" if finding.may_destroy else "does not hold"} on this evidence.'),
+    )
+
+
+def _instance_row(instance: InstanceStatus) -> Sequence[object]:
+    return (
+        instance.id,
+        cell(instance.stage, STAGE_STYLES.get(instance.stage, "")),
+        instance.phase,
+        instance.gpu,
+        f"{'' if instance.rate_is_measured else '~'}{instance.rate:.0f}",
+        f"{instance.cost_per_hour:.2f}",
+        rough_duration(instance.age_seconds),
+        f"{'pinned. ' if instance.pinned else ''}{instance.note}",
+    )

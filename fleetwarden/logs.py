@@ -1,0 +1,61 @@
+"""Structured logs on standard error: readable lines, or JSON when FLEETWARDEN_LOG_FORMAT=json."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+
+import structlog
+from structlog.typing import EventDict, Processor
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+
+from fleetwarden.domain.text import printable
+
+
+def configure_logs(level: int = logging.INFO, redact: Callable[[str], str] = str) -> None:
+    """Libraries log only their warnings: httpx, for one, would print addresses that hold tokens."""
+
+    def harmless(_: object, __: str, event: EventDict) -> EventDict:
+        return {
+            key: printable(redact(value)) if isinstance(value, str) else value for key, value in event.items()
+        }
+
+    as_json = os.environ.get("FLEETWARDEN_LOG_FORMAT") == "json"
+    shared: list[Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso" if as_json else "%Y-%m-%d %H:%M:%SZ"),
+        structlog.processors.format_exc_info,
+    ]
+    renderer: Processor = (
+        structlog.processors.JSONRenderer()
+        if as_json
+        else structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), pad_event_to=0, exception_formatter=structlog.dev.plain_traceback
+        )
+    )
+    formatter = structlog.stdlib.ProcessorFormatter
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        formatter(foreign_pre_chain=shared, processors=[formatter.remove_processors_meta, harmless, renderer])
+    )
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
+    structlog.configure(
+        processors=[*shared, formatter.wrap_for_formatter],
+        logger_factory=lambda *_: _our_logger(level),
+    )
+    _forward_temporal_core()
+
+
+def _our_logger(level: int) -> logging.Logger:
+    logger = logging.getLogger("fleetwarden")
+    logger.setLevel(level)
+    return logger
+
+
+@cache
+def _forward_temporal_core() -> None:
+    """Left alone it writes to standard output, which belongs to the command's result."""
+    forwarding = LogForwardingConfig(logger=logging.getLogger("temporalio.core"))
+    logs = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=logs)), error_if_already_set=False)

@@ -1,0 +1,71 @@
+"""A world behind all its servers on loopback, and the configuration that points a fleet at them."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import asyncssh
+
+from fleetwarden.clock import Clock
+from fleetwarden.sim.demand_server import DemandServer
+from fleetwarden.sim.hosts import HostServers
+from fleetwarden.sim.model_server import ModelServer, Script
+from fleetwarden.sim.vast_server import VastServer
+from fleetwarden.sim.world import World
+
+API_KEY = "simulated-key"
+
+
+@dataclass(frozen=True, slots=True)
+class Simulation:
+    world: World
+    clock: Clock
+    vast: VastServer
+    hosts: HostServers
+    demand: DemandServer
+    model: ModelServer | None
+    public_key: str
+    config: dict[str, dict[str, Any]]  # the sections of a configuration file
+
+
+@asynccontextmanager
+async def serve(
+    world: World,
+    clock: Clock,
+    folder: Path,
+    *,
+    script: Script | None = None,
+    market: bool = False,
+    delay: float = 0.0,
+    api_key: str = API_KEY,
+    request_gaps: bool = True,
+) -> AsyncIterator[Simulation]:
+    """`folder` gets the fleet's SSH key. `script` plays the model; without one there is none."""
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    key_file = folder.absolute() / "simulator_key"
+    key_file.touch(mode=0o600)
+    key.write_private_key(key_file)
+
+    hosts = HostServers(world, clock, delay=delay)
+    vast = VastServer(world, clock, api_key, hosts, delay=delay, request_gaps=request_gaps)
+    demand = DemandServer(world, clock, market=market, delay=delay)
+    model = ModelServer(script, delay=delay) if script else None
+    async with AsyncExitStack() as stack:
+        for server in (hosts, vast, demand, model):
+            if server:
+                stack.push_async_callback(server.aclose)
+        demand_url = await demand.start()
+        config: dict[str, dict[str, Any]] = {
+            "fleet": {"name": "provers"},
+            "demand": {"source": "http", "url": f"{demand_url}/demand", "cordon_url": f"{demand_url}/cordon"},
+            "vast": {"url": await vast.start(), "request_gaps": request_gaps},
+            "workload": {"profile": "cuzk", "image": "example/prover:1"},
+            "ssh": {"key_file": str(key_file)},
+        }
+        if model:
+            config["llm"] = {"base_url": await model.start(), "model": "scripted"}
+        yield Simulation(
+            world, clock, vast, hosts, demand, model, key.export_public_key().decode().strip(), config
+        )

@@ -1,0 +1,38 @@
+import asyncio
+import os
+import threading
+
+import pytest
+from temporalio.client import Client
+
+from fleetwarden.clients.temporal import Connection, connect
+from fleetwarden.clients.temporal_payloads import data_converter
+
+OURS = ("TEMPORAL_", "OTEL_", "VAST_", "OPENAI_", "CURIO_DB_", "FLEETWARDEN_ALERT", "FLEETWARDEN_HOME")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_services():
+    """Whoever runs the tests may have a real account in their environment."""
+    for name in [name for name in os.environ if name.startswith(OURS)]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def temporal_server(tmp_path_factory, _no_real_services):
+    """One real server for all tests. A thread supervises it, since each test has its own event loop."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    opening = connect(announce=print, home=tmp_path_factory.mktemp("temporal"), fast=True)
+    yield asyncio.run_coroutine_threadsafe(opening.__aenter__(), loop).result()
+    asyncio.run_coroutine_threadsafe(opening.__aexit__(None, None, None), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+@pytest.fixture
+async def temporal(temporal_server):
+    client = await Client.connect(temporal_server.address, data_converter=data_converter)
+    return Connection(client, temporal_server.address, temporal_server.ui_url, embedded=True, searchable=True)

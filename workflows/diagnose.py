@@ -1,0 +1,68 @@
+"""One instance's diagnosis. Its history is the evidence behind whatever is done to that instance."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError
+
+with workflow.unsafe.imports_passed_through():
+    from activities.diagnose import Case, Diagnostics
+    from fleetwarden.domain.health import Diagnosis, DiagnosisRequest, Finding, Verdict
+    from workflows.display import FLEET_NAME, VERDICT, finding_details
+    from workflows.options import failure_text, options
+
+COLLECTING_TIME = timedelta(minutes=13)  # the longest sample gap, and the two samples
+# A slow model must not use up the time in which the evidence still counts as recent.
+INQUIRY_TIME = timedelta(minutes=5)
+WELL = (Verdict.HEALTHY, Verdict.PROGRESSING)
+
+
+@workflow.defn
+class DiagnoseWorkflow:
+    @workflow.run
+    async def run(self, request: DiagnosisRequest) -> Diagnosis:
+        evidence = await workflow.execute_activity_method(
+            Diagnostics.collect_evidence,
+            request,
+            **options(f"Collect evidence from {request.instance_id}", attempts=2, timeout=COLLECTING_TIME),
+        )
+        if evidence.snapshot is None:
+            finding = Finding(Verdict.UNKNOWN, evidence.error)
+        else:
+            finding = await workflow.execute_activity_method(
+                Diagnostics.apply_rules,
+                evidence.snapshot,
+                **options("Judge by the rules, and check the citations"),
+            )
+            if evidence.model_steps and not (request.routine and finding.verdict in WELL):
+                finding = await _second_opinion(Case(evidence.snapshot, finding), evidence.model_steps)
+
+        workflow.set_current_details(finding_details(finding))
+        if workflow.info().typed_search_attributes.get(FLEET_NAME):
+            workflow.upsert_search_attributes([VERDICT.value_set(finding.verdict.value)])
+        return Diagnosis(workflow.info().workflow_id, request.instance_id, evidence.at, finding)
+
+
+async def _second_opinion(case: Case, most_steps: int) -> Finding:
+    """The rules' finding stands if the model gives none."""
+    deadline, so_far = workflow.now() + INQUIRY_TIME, f"the rules say {case.by_rules.verdict}"
+    for number in range(1, most_steps + 1):
+        if (left := deadline - workflow.now()) <= timedelta():
+            break
+        try:
+            step = await workflow.execute_activity_method(
+                Diagnostics.investigate,
+                case,
+                **options(f"Model step {number}, after: {so_far}", attempts=1, timeout=left),
+            )
+        except ActivityError as error:
+            workflow.logger.warning("The model's step failed: %s", failure_text(error))
+            break
+        case, so_far = replace(case, inquiry=step.inquiry, by_model=step.finding), step.summary
+        if step.done:
+            break
+    if case.by_model is None:
+        return case.by_rules
+    summary = f"Check the model's citations: {case.by_model.verdict}, {case.by_model.cause}"
+    return await workflow.execute_activity_method(Diagnostics.check_citations, case, **options(summary))

@@ -1,0 +1,199 @@
+"""The fleet's life: a round on each timer, signal or update, and continue-as-new with all state carried."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from temporalio import workflow
+
+with workflow.unsafe.imports_passed_through():
+    from fleetwarden.domain import steering
+    from fleetwarden.domain.alerts import delivered, with_notice
+    from fleetwarden.domain.messages import Decider, RoundRecord
+    from fleetwarden.domain.state import STATE_FORMAT, FleetState, Order
+    from fleetwarden.domain.status import Status, status_of
+    from fleetwarden.domain.summary import figures
+    from fleetwarden.errors import InputError
+    from fleetwarden.round import Store, play_round
+    from workflows.display import fleet_details
+    from workflows.options import failure_text
+
+from workflows.effects import TemporalEffects
+
+SHORTEST_REST = 1.0  # between rounds on the timer, however long a round took
+
+
+@dataclass(frozen=True, slots=True)
+class FleetInput:
+    state: FleetState
+    next_round_at: float = 0.0  # by Temporal's clock
+
+
+@workflow.defn
+class FleetWorkflow:
+    @workflow.init
+    def __init__(self, input: FleetInput) -> None:
+        if input.state.format > STATE_FORMAT:
+            # Not an ApplicationError: the task is retried, and a newer worker can take it.
+            raise RuntimeError(f"This fleet's state has format {input.state.format}. Upgrade this worker.")
+        self._store = Store(input.state)
+        self._next_round_at = input.next_round_at
+        self._round_wanted = False
+        self._begun = 0  # rounds in this run
+        self._played = 0
+        self._awaited = 0
+        self._last: RoundRecord | None = None
+
+    @workflow.run
+    async def run(self, input: FleetInput) -> FleetState:
+        self._show()
+        while not self._is_over():
+            await self._rest()
+            if self._store.state.ended:
+                break
+            await self._play()
+            if workflow.info().is_continue_as_new_suggested() and not self._is_over():
+                await workflow.wait_condition(
+                    lambda: workflow.all_handlers_finished() or self._awaited > self._played
+                )
+                if self._awaited <= self._played:
+                    next_round_at = 0.0 if self._round_wanted else self._next_round_at
+                    workflow.continue_as_new(FleetInput(self._store.state, next_round_at))
+        self._store.state = steering.end(self._store.state)
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        return self._store.state
+
+    @workflow.query
+    def status(self) -> Status:
+        return status_of(self._store.state)
+
+    @workflow.query
+    def state(self) -> FleetState:
+        return self._store.state
+
+    @workflow.update
+    async def round(self) -> RoundRecord | None:
+        """Plays a round that begins after this call, and returns its record."""
+        self._round_wanted = True
+        self._awaited = awaited = self._begun + 1
+        await workflow.wait_condition(lambda: self._played >= awaited or self._store.state.ended)
+        return self._last
+
+    # People send these three from Temporal's own UI and CLI, with no argument or any JSON value.
+    # A signal whose argument did not fit its type would be dropped without a word.
+
+    @workflow.signal
+    def pause(self, note: Any = None) -> None:
+        self._steer(steering.pause, _text(note), wake=False)
+
+    @workflow.signal
+    def resume(self, note: Any = None) -> None:
+        self._steer(steering.resume, _text(note))
+
+    @workflow.signal
+    def feedback(self, text: Any = None) -> None:
+        self._steer(steering.feedback, _text(text))
+
+    @workflow.signal
+    def clear_feedback(self) -> None:
+        self._steer(steering.clear_feedback)
+
+    @workflow.signal
+    def override(self, key: str, value: str | None = None) -> None:
+        self._steer(steering.override, key, value)
+
+    @workflow.signal
+    def pin(self, instance_id: int, pinned: bool = True) -> None:
+        self._steer(steering.pin, instance_id, pinned)
+
+    @workflow.signal
+    def remove(self, instance_id: int, order: Order | None = None) -> None:
+        self._steer(steering.remove, instance_id, order or Order())
+
+    @workflow.signal
+    def approve(self, instance_id: int) -> None:
+        self._steer(steering.approve, instance_id)
+
+    @workflow.signal
+    def acknowledge(self, key: str = "") -> None:
+        self._steer(steering.acknowledge, key)
+
+    @workflow.signal
+    def reset_breaker(self) -> None:
+        self._steer(steering.reset_breaker)
+
+    @workflow.signal
+    def ban(self, machine_id: int) -> None:
+        self._steer(steering.ban, machine_id)
+
+    @workflow.signal
+    def clear_machine(self, machine_id: int) -> None:
+        self._steer(steering.clear_machine, machine_id)
+
+    @workflow.signal
+    def close(self) -> None:
+        self._steer(steering.close)
+
+    @workflow.signal
+    def end(self) -> None:
+        self._steer(steering.end)
+
+    @workflow.signal
+    def wake(self) -> None:
+        self._round_wanted = True
+
+    def _steer(self, change: Callable[..., FleetState], *arguments: object, wake: bool = True) -> None:
+        try:
+            self._store.state = change(self._store.state, *arguments)
+        except InputError as error:
+            # A signal has no reply, so its sender learns of it as of any other trouble.
+            self._store.state = with_notice(self._store.state, f"A signal was refused. {error}")
+        self._round_wanted |= wake
+        self._show()
+
+    def _is_over(self) -> bool:
+        state = self._store.state
+        emptied = (
+            state.listing_known and not state.launches and all(i.pinned for i in state.instances.values())
+        )
+        return state.ended or (state.closing and emptied)
+
+    async def _rest(self) -> None:
+        rest = self._next_round_at - workflow.time()
+        if rest > 0 and not self._round_wanted:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: self._round_wanted, timeout=rest, timeout_summary="Until the next round"
+                )
+
+    async def _play(self) -> None:
+        self._round_wanted, began_at = False, workflow.time()
+        self._begun += 1
+        try:
+            self._last = await play_round(self._store, TemporalEffects())
+        except Exception as error:
+            # Anything else would fail the workflow task for good, and nobody would hear of it.
+            self._last = await self._broke_off(failure_text(error))
+        self._played += 1
+        interval = self._store.state.interval
+        self._next_round_at = max(began_at + interval, workflow.time() + min(interval, SHORTEST_REST))
+        self._show()
+
+    async def _broke_off(self, why: str) -> RoundRecord:
+        summary = f"The round broke off: {why}"
+        state = self._store.state = with_notice(replace(self._store.state, summary=summary), summary)
+        unsent = tuple(alert for alert in state.alerts.values() if alert.sent_at is None)
+        record = RoundRecord(
+            state.round + 1, state.now, summary, figures(state), Decider.NOBODY, alerts=unsent, finished=False
+        )
+        sent = await TemporalEffects().announce(record)
+        self._store.state = replace(delivered(self._store.state, sent), round=record.round)
+        return record
+
+    def _show(self) -> None:
+        workflow.set_current_details(fleet_details(self._store.state))
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
