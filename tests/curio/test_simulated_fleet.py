@@ -30,7 +30,7 @@ class Buffer:
 
 
 async def test_no_proof_is_lost_when_busy_instances_become_surplus(temporal, tmp_path):
-    world = even_world(per_hour(1.2 * RATE))
+    world = even_world(per_hour(3 * RATE))
     config = {"limits": {"max_instances": 4}, "fleet": {"round_interval": "2m"}}
     busy_when_chosen = set()
     async with running(temporal, tmp_path, world, demand={"min_instances": 1}, **config) as fleet:
