@@ -83,13 +83,13 @@ def _at_stake(seen: Measures, faults: list[Event]) -> list[Event]:
 
 def _duration(seen: Measures, faults: list[Event], times: list[float], period: float) -> float:
     """A quick loop pushes its own beginning out of the log's tail."""
-    first = faults[0].line
-    if first.index >= HEAD_OF_TAIL or sum(line.log == first.log for line in seen.lines) < LONG_TAIL:
-        return times[-1] - times[0]
+    first, span = faults[0].line, times[-1] - times[0]
+    if first.index >= HEAD_OF_TAIL:
+        return span
     tries = [int(match[1]) for event in faults if (match := _TRY_NUMBER.search(event.line.text))]
-    counted = max(tries, default=0) * period if len(set(tries)) >= LEAST_BOUTS else 0.0
-    quiet = seen.age(seen.progress) / 2 if seen.progress else 0.0
-    return max(times[-1] - times[0], counted, quiet)
+    counted = (max(tries) - 1) * period if len(set(tries)) >= LEAST_BOUTS else 0.0
+    cut_off = sum(line.log == first.log for line in seen.lines) >= LONG_TAIL
+    return max(span, counted, seen.age(seen.progress) / 2 if cut_off and seen.progress else 0.0)
 
 
 def lasting(seen: Measures) -> list[Event]:

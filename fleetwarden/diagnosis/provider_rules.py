@@ -14,7 +14,7 @@ LAST_WORDS = 10  # lines of a container's output
 
 def judge_unseen(snapshot: Snapshot, profile: Profile) -> Finding:
     provider, watch = snapshot.provider, snapshot.watch
-    status = (provider.actual_status or "provisioning").lower()
+    status = (provider.actual_status or "provisioning").strip().lower()
     if status == "running":
         reason = one_line(snapshot.ssh_error or "no sample", 40)
         return Finding(Verdict.UNKNOWN, f"the provider says that it runs, but nothing was seen ({reason})")

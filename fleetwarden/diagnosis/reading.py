@@ -24,7 +24,10 @@ def read_probe(sample: Sample, profile: Profile) -> Probe:
     completed, busy = gauges.counters(sample, profile)
     if completed is not None:
         names.add(profile.daemon)
-    downloaded = gauges.downloaded_bytes(sample, [line.readout for line in lines if line.readout], table)
+    readouts = [line.readout for line in lines if line.readout]
+    # Between two tries nothing says how much of a preallocated file is real.
+    between_tries = phase.downloads and not readouts and not names.issuperset(phase.needs)
+    downloaded = None if between_tries else gauges.downloaded_bytes(sample, readouts, table)
     progress = timeline.last_progress(lines, phase, profile)
 
     marks: dict[str, float] = {}

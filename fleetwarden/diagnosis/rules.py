@@ -18,7 +18,7 @@ def judge(snapshot: Snapshot, profile: Profile) -> Finding:
     seen = Measures(snapshot, profile)
     # One look cannot show progress, so it cannot show the lack of it either.
     if len(seen.samples) > 1 and not seen.advance:
-        for rule in (_repeated_errors, _lost_gpu, _abandoned, _stalled):
+        for rule in (_repeated_errors, _killed_again, _lost_gpu, _abandoned, _stalled):
             if finding := rule(seen):
                 return finding
     return _alive(seen)
@@ -37,6 +37,19 @@ def _repeated_errors(seen: Measures) -> Finding | None:
         return None
     detail = f"{len(faults.bouts(events))} failures with no progress since the first"
     return _failed(seen, events, UNFAMILIAR, detail)
+
+
+def _killed_again(seen: Measures) -> Finding | None:
+    """The kernel counts what no log may mention. Its count is for life, so a serving instance needs more."""
+    before, after = (sample.memory.oom_kill if sample.memory else None for sample in (seen.first, seen.last))
+    if before is None or after is None or not faults.LOOP_STARTS <= before < after:
+        return None
+    starts = faults.bouts(seen.of(Role.STARTED))
+    looping = len(starts) >= faults.LEAST_BOUTS and starts[-1] - starts[0] >= faults.PATIENCE
+    if not looping and (seen.serving or seen.progress or seen.blind):
+        return None
+    fault = next(fault for fault in seen.profile.any_host.faults if fault.kind == "out_of_memory")
+    return failure(fault, [f"memory.oom_kill={after}"], f"{after} kills, and no progress between the last")
 
 
 def _lost_gpu(seen: Measures) -> Finding | None:

@@ -124,6 +124,10 @@ DEAD = {
         "dns",
         scene("registered", fetch_fails("Could not resolve host: a.example", step=0.25), procs=["sleep 15"]),
     ),
+    "OOM loop that only the kernel counts": (
+        "out_of_memory",
+        scene("params_done", taken(-0.5)[1:], memory=[{"oom_kill": n} for n in (9, 10)]),
+    ),
     "DNS": ("dns", fetching("lookup params.example.net on 127.0.0.11:53: server misbehaving")),
     "DNS hides the database": (
         "dns",
@@ -461,6 +465,9 @@ ALIVE = {
         "running", SERVED, procs=["prover", CURIO], both={"status": '{"total_completed": 5}'}
     ),
     "hashing by another program": scene("registered", procs=[{"command": "python3 verify.py", "cpu": 99}]),
+    "one more OOM kill in a long life": scene(
+        "running", proofs(-20, -2), restarted(-0.5), memory=[{"oom_kill": n} for n in (9, 10)]
+    ),
     "processes unreadable": scene("running", SERVED, both={"ps": "sh: ps: not found"}),
     "a stall that has just ended": scene("running", proof(-3), watch=stalled("running", 40)),
     "aria2c alone": scene("registered", readouts(-30, 0, 9), procs=[ARIA]),

@@ -34,6 +34,7 @@ def test_preallocated_files_do_not_count_as_downloaded():
     assert first.downloaded_gb == pytest.approx(68 * GIB / 1e9, rel=0.01)
     assert last.marks["downloaded_gb"] > first.marks["downloaded_gb"]
     assert probe(scene("registered")).downloaded_gb is None
+    assert probe(scene("registered", procs=["sleep 30"])).downloaded_gb is None
     assert probe(scene("registered", both={"allocated_bytes": 5e9})).downloaded_gb == 5
 
 
@@ -77,8 +78,9 @@ def test_a_missing_daemon_is_a_warning_and_an_unread_process_list_is_not():
 
 
 def test_finished_and_failed_jobs_do_not_keep_the_daemon_busy():
-    job = '{"total_partitions":10,"partitions_done":%d,"partitions":[{"state":"%s"}]}'
-    jobs = ",".join(job % each for each in [(1, "gpu"), (10, "done"), (3, "failed"), (0, "pending")])
+    job = '{"started_secs_ago":%f,"total_partitions":10,"partitions_done":%d,"partitions":[{"state":"%s"}]}'
+    young = [(70, 1, "gpu"), (200, 10, "done"), (90, 3, "failed"), (5, 0, "pending")]
+    jobs = ",".join(job % each for each in [*young, (1500, 0, "pending")])
     status = f'{{"pipelines":[{jobs}],"counters":{{"total_completed":83,"queue_depth":4}}}}'
     read = probe(scene("running", both={"status": status}))
     assert (read.busy, read.completed) == (6, 83)

@@ -86,6 +86,16 @@ def test_one_sample_condemns_nothing(name):
     assert not judge(snapshot.model_copy(update={"samples": snapshot.samples[1:]}), CUZK).may_destroy
 
 
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "change", [{"ps": None}, {"logs": {}}, {"nvidia_smi": None, "memory": None}], ids=str
+)
+def test_seeing_less_condemns_no_more(path, change):
+    snapshot = load_snapshot(path)
+    less = snapshot.model_copy(update={"samples": [s.model_copy(update=change) for s in snapshot.samples]})
+    assert judge(less, CUZK).may_destroy <= judge(snapshot, CUZK).may_destroy
+
+
 def test_a_stall_fails_at_its_limit_and_not_before():
     before, at = (judge(scene("running", SERVED, watch=stalled("running", n)), CUZK) for n in (19, 20))
     assert (before.verdict, at.verdict) == (Verdict.DEGRADED, Verdict.FAILED)

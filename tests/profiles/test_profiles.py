@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from fleetwarden.errors import InputError
@@ -81,3 +83,9 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(InputError, match="cuzk or vllm"):
         load_profile("any_host")
+
+
+def test_the_example_in_the_docs_loads(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text()
+    example = page.partition("```toml")[2].partition("```")[0]
+    assert load(tmp_path, example).signatures[0].kind == "gpu_lost"
