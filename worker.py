@@ -1,10 +1,11 @@
 """The Temporal worker. `python worker.py` is `fleetwarden worker`."""
 
 import sys
+from collections.abc import Sequence
 from datetime import timedelta
 
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import Interceptor, Worker
 
 from activities.act import Actions
 from activities.decide import Decisions
@@ -23,7 +24,12 @@ WORKFLOWS = (FleetWorkflow, DiagnoseWorkflow)
 
 
 def build_worker(
-    client: Client, settings: Settings, clock: Clock, services: Services | None = None, task_queue: str = ""
+    client: Client,
+    settings: Settings,
+    clock: Clock,
+    services: Services | None = None,
+    task_queue: str = "",
+    interceptors: Sequence[Interceptor] = (),
 ) -> Worker:
     """Secrets come from the environment. Pass `services` to choose them, or to close the clients."""
     services = services or Services(settings, load_secrets(settings), clock)
@@ -50,7 +56,7 @@ def build_worker(
             actions.uncordon,
             Announcer(services).announce,
         ],
-        interceptors=[Heartbeats()],
+        interceptors=[*interceptors, Heartbeats()],
         max_cached_workflows=50,
         # After a crash, the next worker gets the fleet in 2 s instead of 10.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),

@@ -1,7 +1,8 @@
-"""The end of a round: logs, alerts and the heartbeat."""
+"""The end of a round: logs, metrics, alerts and the heartbeat."""
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 
 import structlog
 from temporalio import activity
@@ -9,6 +10,7 @@ from temporalio import activity
 from activities.services import Services
 from fleetwarden.domain.messages import RoundRecord
 from fleetwarden.domain.story import step_line
+from fleetwarden.telemetry_metrics import RoundMetrics
 
 log = structlog.get_logger()
 
@@ -17,19 +19,22 @@ class Announcer:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._problems: Mapping[str, str] = {}
+        self._metrics = RoundMetrics(services.settings.fleet)
 
     @activity.defn
     async def announce(self, record: RoundRecord) -> list[str]:
         """Returns the keys of the alerts that were delivered."""
-        notifier = self._services.notifier
+        services = self._services
         _log(record, self._problems)
         self._problems = record.problems
-        sent = await asyncio.gather(*(notifier.send(alert.text) for alert in record.alerts))
-        if not all(sent):
-            log.warning("An alert could not be delivered. It is tried again in the next round.")
-        if record.finished and not await notifier.heartbeat():
+        self._metrics.record(record, services.clock.now())
+        alerts = [replace(alert, text=services.redact(alert.text)) for alert in record.alerts]
+        sent, _ = await asyncio.gather(services.notifier.send(alerts, record.at), self._beat(record))
+        return sent
+
+    async def _beat(self, record: RoundRecord) -> None:
+        if record.finished and not await self._services.notifier.heartbeat():
             log.warning("The heartbeat address did not answer.")
-        return [alert.key for alert, done in zip(record.alerts, sent, strict=True) if done]
 
 
 def _log(record: RoundRecord, known_problems: Mapping[str, str]) -> None:

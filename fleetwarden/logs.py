@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 
 import structlog
+from opentelemetry import trace
 from structlog.typing import EventDict, Processor
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
@@ -26,6 +27,7 @@ def configure_logs(level: int = logging.INFO, redact: Callable[[str], str] = str
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper("iso" if as_json else "%Y-%m-%d %H:%M:%SZ"),
         structlog.processors.format_exc_info,
+        *([_add_trace_ids] if as_json else []),
     ]
     renderer: Processor = (
         structlog.processors.JSONRenderer()
@@ -45,6 +47,15 @@ def configure_logs(level: int = logging.INFO, redact: Callable[[str], str] = str
         logger_factory=lambda *_: _our_logger(level),
     )
     _forward_temporal_core()
+
+
+def _add_trace_ids(_: object, __: str, event: EventDict) -> EventDict:
+    span = trace.get_current_span().get_span_context()
+    if span.is_valid:
+        event.update(
+            trace_id=trace.format_trace_id(span.trace_id), span_id=trace.format_span_id(span.span_id)
+        )
+    return event
 
 
 def _our_logger(level: int) -> logging.Logger:

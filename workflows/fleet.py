@@ -16,6 +16,7 @@ with workflow.unsafe.imports_passed_through():
     from fleetwarden.domain.summary import figures
     from fleetwarden.errors import InputError
     from fleetwarden.round import Store, play_round
+    from fleetwarden.telemetry_spans import traced_round
     from workflows.display import fleet_details
     from workflows.options import failure_text
 
@@ -52,7 +53,8 @@ class FleetWorkflow:
             await self._rest()
             if self._store.state.ended:
                 break
-            await self._play()
+            with traced_round(self._store.state.round + 1):
+                await self._play()
             if workflow.info().is_continue_as_new_suggested() and not self._is_over():
                 await workflow.wait_condition(
                     lambda: workflow.all_handlers_finished() or self._awaited > self._played

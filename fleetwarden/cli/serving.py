@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +11,7 @@ from pathlib import Path
 import structlog
 from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.service import RPCError
+from temporalio.worker import Interceptor
 
 from activities.services import Services
 from fleetwarden.cli.common import tell
@@ -22,6 +23,7 @@ from fleetwarden.environment import load_secrets
 from fleetwarden.errors import AccessDenied, FleetwardenError, Unavailable
 from fleetwarden.logs import configure_logs
 from fleetwarden.settings import Settings, load_settings
+from fleetwarden.telemetry import telemetry
 from worker import build_worker
 from workflows.control import FleetHandle, execution_status, fleet_handle, recorded_state, start_fleet
 from workflows.fleet import FleetWorkflow
@@ -50,16 +52,16 @@ def settings_for(config: Path, dry_run: bool) -> Settings:
 
 
 async def run_worker(settings: Settings) -> None:
-    async with _connected(settings) as (services, connection, trouble):
+    async with _connected(settings) as (services, connection, trouble, tracing):
         _warn(trouble)
         stop = stop_signal()
-        async with build_worker(connection.client, settings, services.clock, services):
+        async with build_worker(connection.client, settings, services.clock, services, interceptors=tracing):
             log.info(f"The worker serves {settings.fleet.workflow_id} on {connection.address}.")
             await stop.wait()
 
 
 async def run_fleet(settings: Settings, rounds: int | None) -> FleetState:
-    async with _connected(settings) as (services, connection, trouble):
+    async with _connected(settings) as (services, connection, trouble, tracing):
         client, handle = connection.client, fleet_handle(connection.client, settings.fleet)
         if (
             not trouble.has_instances
@@ -73,7 +75,7 @@ async def run_fleet(settings: Settings, rounds: int | None) -> FleetState:
         # Read before our worker can add to it.
         before = await recorded_state(client, await handle.fetch_history())
         _greet(connection, handle, before)
-        async with build_worker(client, settings, services.clock, services):
+        async with build_worker(client, settings, services.clock, services, interceptors=tracing):
             await _until_done(handle, None if rounds is None else before.round + rounds, stop)
         state = await recorded_state(client, await handle.fetch_history())
     if rounds and not stop.is_set() and not state.listing_known:
@@ -82,7 +84,9 @@ async def run_fleet(settings: Settings, rounds: int | None) -> FleetState:
 
 
 @asynccontextmanager
-async def _connected(settings: Settings) -> AsyncIterator[tuple[Services, Connection, _Trouble]]:
+async def _connected(
+    settings: Settings,
+) -> AsyncIterator[tuple[Services, Connection, _Trouble, Sequence[Interceptor]]]:
     services = Services(settings, load_secrets(settings), SystemClock())
     configure_logs(redact=services.redact)
     async with aclosing(services):
@@ -90,7 +94,8 @@ async def _connected(settings: Settings) -> AsyncIterator[tuple[Services, Connec
         if isinstance(trouble.provider, AccessDenied):
             raise trouble.provider
         async with connect(announce=tell) as connection, temporal_errors():
-            yield services, connection, trouble
+            with telemetry() as tracing:
+                yield services, connection, trouble, tracing
 
 
 async def _try_services(services: Services) -> _Trouble:
