@@ -2,67 +2,88 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from operator import attrgetter
+from typing import ClassVar
 
 from fleetwarden.domain.instances import MOST_BELIEVED_SPEEDUP, Instance, Stage
 from fleetwarden.domain.market import Host, Offer, RankedOffer
 from fleetwarden.domain.policy import Policy, Workload
 from fleetwarden.domain.records import TrackRecord
 from fleetwarden.domain.state import FleetState
-from fleetwarden.domain.units import HOUR, MINUTE
+from fleetwarden.domain.units import HOUR, MEGABITS_PER_GB, MINUTE
 
 PROFILE_WEIGHT = 0.3  # the profile's rate counts as this many measured machines of each GPU model
 DELIVERED_BANDWIDTH = 0.5  # of what a host advertises
 UNSTATED_MBPS = 500.0
 STARTUP_RISK = 0.1  # for a machine that has not yet started for us
 SLOWEST = 0.01  # of the profile's rate; keeps a measured zero out of logarithms and divisions
+CANDIDATES = 20  # a limit that refuses this many of the best offers is not worth filling with worse
 OVERDUE = 5 * MINUTE
 
 
 class Appraiser:
     """Estimates from a machine's own track record, else from machines with the same GPU."""
 
+    _latest: ClassVar["Appraiser | None"] = None
+
+    @classmethod
+    def of(cls, records: Mapping[int, TrackRecord], policy: Policy) -> "Appraiser":
+        """Records and policy are never changed in place, so the same ones give the same estimates."""
+        latest = cls._latest
+        if latest is None or latest._records is not records or latest._policy is not policy:
+            latest = cls._latest = cls(records, policy)
+        return latest
+
     def __init__(self, records: Mapping[int, TrackRecord], policy: Policy) -> None:
-        self._records = records
-        self._workload = policy.workload
-        self._horizon = policy.tuning.horizon
+        self._records, self._policy, self._workload = records, policy, policy.workload
+        self._horizon = policy.tuning.horizon / HOUR
+        self._profile_rate = cache(partial(profile_rate, policy.workload))
+        self._appraised: dict[int, RankedOffer] = {}
+        self._own_speeds: dict[int, float] = {}
+        self.blemished: dict[int, TrackRecord] = {}
         logs: dict[tuple[str, int], list[float]] = {}
-        for record in records.values():
+        for machine_id, record in records.items():
+            if record.banned or record.failed_at is not None:
+                self.blemished[machine_id] = record
             if (rate := record.rate) is not None:
-                speed = rate / profile_rate(policy.workload, record.ram_gib)
-                believed = min(max(speed, SLOWEST), MOST_BELIEVED_SPEEDUP)
-                logs.setdefault((record.gpu_name, record.num_gpus), []).append(math.log(believed))
+                speed = min(max(rate / self._profile_rate(record.ram_gib), SLOWEST), MOST_BELIEVED_SPEEDUP)
+                self._own_speeds[machine_id] = speed
+                logs.setdefault((record.gpu_name, record.num_gpus), []).append(math.log(speed))
         self._speeds = {gpu: math.exp(sum(ls) / (len(ls) + PROFILE_WEIGHT)) for gpu, ls in logs.items()}
 
     def rate(self, host: Host) -> float:
-        expected = profile_rate(self._workload, host.ram_gib)
-        record = self._records.get(host.machine_id)
-        if record and record.rate is not None:
-            speed = record.rate / profile_rate(self._workload, record.ram_gib)
-            return expected * min(max(speed, SLOWEST), MOST_BELIEVED_SPEEDUP)
-        return expected * self._speeds.get((host.gpu_name, host.num_gpus), 1.0)
+        speed = self._own_speeds.get(host.machine_id) or self._speeds.get((host.gpu_name, host.num_gpus), 1.0)
+        return speed * self._profile_rate(host.ram_gib)
 
     def startup(self, host: Host) -> float:
         record = self._records.get(host.machine_id)
         if record and record.startup_seconds is not None:
             return record.startup_seconds
         mbps = (host.download_mbps or UNSTATED_MBPS) * DELIVERED_BANDWIDTH
-        return self._workload.boot + self._workload.download_gb * 8000 / mbps + self._workload.warmup
+        return (
+            self._workload.boot + self._workload.download_gb * MEGABITS_PER_GB / mbps + self._workload.warmup
+        )
 
-    def entry_cost(self, host: Host) -> float:
+    def entry_cost(self, host: Host, startup: float) -> float:
         """The dollars that it takes to bring it into service, failed tries included."""
         record = self._records.get(host.machine_id)
-        startups, failures = (record.startups, record.failures) if record else (0, 0)
-        success = (startups + 1 - STARTUP_RISK) / (startups + failures + 1) * max(host.reliability, 0.5)
-        return (
-            host.price_per_hour * self.startup(host) / HOUR + download_fee(host, self._workload)
-        ) / success
-
-    def cost_per_proof(self, host: Host) -> float:
-        return (host.price_per_hour + self.entry_cost(host) * HOUR / self._horizon) / self.rate(host)
+        success = 1 - STARTUP_RISK
+        if record:
+            success = (record.startups + success) / (record.startups + record.failures + 1)
+        one_try = (
+            host.price_per_hour * startup / HOUR + host.download_cost_per_gb * self._workload.download_gb
+        )
+        return one_try / (success * max(host.reliability, 0.5))
 
     def appraise(self, offer: Offer) -> RankedOffer:
-        host = offer.host
-        return RankedOffer(offer, self.rate(host), self.startup(host), self.cost_per_proof(host))
+        known = self._appraised.get(offer.id)
+        if known is None or known.offer is not offer:
+            host = offer.host
+            rate, startup = self.rate(host), self.startup(host)
+            per_hour = host.price_per_hour + self.entry_cost(host, startup) / self._horizon
+            known = self._appraised[offer.id] = RankedOffer(offer, rate, startup, per_hour / rate)
+        return known
 
     def ready_in(self, instance: Instance, now: float) -> float:
         if instance.stage is Stage.SERVING:
@@ -82,10 +103,6 @@ def profile_rate(workload: Workload, ram_gib: float) -> float:
     return rate_below
 
 
-def download_fee(host: Host, workload: Workload) -> float:
-    return host.download_cost_per_gb * workload.download_gb
-
-
 def running_cost(instance: Instance) -> float:
     """Dollars a proof while it is kept busy."""
     return instance.host.price_per_hour / instance.rate if instance.rate > 0 else math.inf
@@ -98,9 +115,12 @@ def ranked(
     taken = {instance.host.machine_id for instance in state.instances.values()}
     taken.update(launch.offer.offer.host.machine_id for launch in state.launches)
     per_failure = policy.safety.avoid_failed_for
-    taken.update(id for id, record in state.records.items() if record.avoided(state.now, per_failure))
+    taken.update([id for id, record in appraiser.blemished.items() if record.avoided(state.now, per_failure)])
+    appraised = [appraiser.appraise(offer) for offer in offers if offer.host.machine_id not in taken]
+    appraised.sort(key=attrgetter("cost_per_proof"))
     best: dict[int, RankedOffer] = {}
-    appraised = (appraiser.appraise(offer) for offer in offers if offer.host.machine_id not in taken)
-    for candidate in sorted(appraised, key=lambda candidate: candidate.cost_per_proof):
+    for candidate in appraised:
         best.setdefault(candidate.offer.host.machine_id, candidate)
+        if len(best) == CANDIDATES:
+            break
     return list(best.values())

@@ -89,15 +89,23 @@ class World:
 
     def throughput(self, window: float) -> float:
         """Proofs an hour over the last `window` seconds, an hour at most."""
-        return sum(count for at, count in self.recent if at > self.now - window) * HOUR / window
+        since = self.now - window
+        return sum([count for at, count in self.recent if at > since]) * HOUR / window
 
     def advance_to(self, then: float) -> None:
+        running, per_hour, on = [], 0.0, Power.ON
+        for node in self.nodes.values():
+            if node.power is on:
+                running.append(node)
+                per_hour += node.machine.host.price_per_hour
+            else:
+                per_hour += node.machine.host.disk_per_hour
         while self.now < then:
             seconds = min(self.step, then - self.now)
-            self.books.cost += self.cost_per_hour * seconds / HOUR
+            self.books.cost += per_hour * seconds / HOUR
             self.now += seconds
             self._admit()
-            self._work(seconds)
+            self._work(running, seconds)
         self.market.advance_to(self.now)
 
     def rent(self, offer_id: int, label: str, *, age: float = 0.0) -> Node:
@@ -186,42 +194,48 @@ class World:
             self.pending += count
             self.books.arrived += count
 
-    def _work(self, seconds: float) -> None:
-        now, down, taken = self.now, self.database_down, 0
-        cut_off = (
-            down and self.outage is not None and now - self.outage[0] >= DEREGISTERED_AFTER * self._scale
-        )
-        for node in self.nodes.values():
-            serving = node.serving(now)
-            if now >= node.busy_until or not serving:
+    def _work(self, running: list[Node], seconds: float) -> None:
+        """The backtest spends most of its time in this loop, which is why it calls nothing."""
+        now, left = self.now, self.pending
+        down = self.outage is not None and self.database_down
+        cut_off = self.outage and down and now - self.outage[0] >= DEREGISTERED_AFTER * self._scale
+        busy_until = now + PROOF_LATENCY * self._scale
+        for node in running:
+            served_for = now - node.ready_at
+            if served_for < 0 or now >= node.dies_at:
                 node.held = 0
-            if serving and cut_off:
-                node.registered = False
-            if not serving or down or node.cordoned or not node.registered:
                 continue
-            node.credit += node.machine.true_rate * min(seconds, now - node.ready_at) / HOUR
-            count = min(int(node.credit), self.pending - taken)
-            node.credit %= 1
-            if count:
-                taken += count
+            if now >= node.busy_until:
+                node.held = 0
+            if cut_off:
+                node.registered = False
+            if down or node.cordoned or not node.registered:
+                continue
+            worked = seconds if seconds < served_for else served_for
+            credit = node.credit + node.machine.true_rate * worked / HOUR
+            node.credit = credit % 1
+            if credit >= 1 and left:
+                count = int(credit) if credit < left else left
+                left -= count
                 node.completed += count
                 node.last_proof_at = now
-                node.held = min(MOST_HELD, count)
-                node.busy_until = now + PROOF_LATENCY * self._scale
-        self._dequeue(taken)
+                node.held = count if count < MOST_HELD else MOST_HELD
+                node.busy_until = busy_until
+        self._dequeue(self.pending - left)
 
     def _dequeue(self, count: int) -> None:
+        now, recent, queue = self.now, self.recent, self.queue
         if count:
-            self.recent.append((self.now, count))
-        while self.recent and self.recent[0][0] <= self.now - HOUR:
-            self.recent.popleft()
+            recent.append((now, count))
+        while recent and recent[0][0] <= now - HOUR:
+            recent.popleft()
         self.pending -= count
         self.books.started += count
         while count:
-            arrived_at, waiting = self.queue.popleft()
-            served = min(waiting, count)
+            arrived_at, served = queue.popleft()
+            if served > count:
+                queue.appendleft((arrived_at, served - count))
+                served = count
             count -= served
-            if self.now - arrived_at <= self.max_wait:
+            if now - arrived_at <= self.max_wait:
                 self.books.on_time += served
-            if waiting > served:
-                self.queue.appendleft((arrived_at, waiting - served))

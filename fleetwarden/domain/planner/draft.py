@@ -23,7 +23,7 @@ SHOWN_OFFERS = 8
 class Draft:
     def __init__(self, state: FleetState, offers: Sequence[Offer], policy: Policy) -> None:
         self.policy = policy
-        self.appraiser = Appraiser(state.records, policy)
+        self.appraiser = Appraiser.of(state.records, policy)
         self.expected_rates = {
             i.id: self.appraiser.rate(i.host) for i in state.instances.values() if not i.expected_rate
         }

@@ -6,13 +6,11 @@ from fleetwarden.domain.market import RankedOffer
 from fleetwarden.domain.planner.draft import Draft
 from fleetwarden.domain.sizing import Supply
 
-CANDIDATES = 12  # a limit that refuses this many of the best is not worth filling with worse
-
 
 def grow(draft: Draft) -> None:
     """Starts and launches, best value first, until demand and the minimum are covered."""
     refusals = []
-    options: list[Instance | RankedOffer] = [*_stopped(draft), *draft.offers[:CANDIDATES]]
+    options: list[Instance | RankedOffer] = [*_stopped(draft), *draft.offers]
     for option in options:
         why = reason_to_add(draft, option)
         if not why:

@@ -93,7 +93,7 @@ def _worth_parking_for(draft: Draft, instance: Instance) -> float:
         per_job = draft.offers[0].cost_per_proof - running_cost(instance)
         saves = per_job * instance.rate * draft.policy.tuning.horizon / HOUR
     else:
-        saves = draft.appraiser.entry_cost(instance.host)
+        saves = draft.appraiser.entry_cost(instance.host, draft.appraiser.startup(instance.host))
     disk = instance.cost_per_hour if instance.stage is Stage.STOPPED else instance.host.disk_per_hour
     if not saves > 0:
         return 0.0

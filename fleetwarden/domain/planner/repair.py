@@ -4,7 +4,7 @@ from fleetwarden.domain.actions import Action
 from fleetwarden.domain.faults import failure_of, is_fleet_failure
 from fleetwarden.domain.instances import Instance
 from fleetwarden.domain.planner.draft import Draft
-from fleetwarden.domain.planner.growth import CANDIDATES, reason_to_add
+from fleetwarden.domain.planner.growth import reason_to_add
 from fleetwarden.domain.state import Fault
 
 
@@ -31,7 +31,7 @@ def try_after_fault(draft: Draft, fault: Fault) -> None:
             draft.restart(instance, why)
             return
     if affected or reason_to_add(draft, None):
-        for offer in draft.offers[:CANDIDATES]:
+        for offer in draft.offers:
             if draft.launch(offer, why) is None:
                 return
 

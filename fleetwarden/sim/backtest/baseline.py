@@ -16,6 +16,7 @@ from fleetwarden.sim.node import DOWNLOAD_GB, Node
 from fleetwarden.sim.world import World
 
 SLOWEST_STARTUP = 210 * MINUTE
+HOPELESS = 0.15  # of all jobs late, or of the rival's whole cost spent in excess
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,7 @@ class Pool:
         self._world, self._scaler, self._renting, self._policy = world, scaler, renting, policy
         self._shunned: set[int] = set()
         self._records: dict[int, TrackRecord] = {}
+        self._appraiser: Appraiser | None = None
         self._unmeasured: list[Node] = []
         self._launch_times: deque[float] = deque()
         self._costs: deque[tuple[float, float]] = deque()  # the bill so far, by the hour, for a day
@@ -109,13 +111,15 @@ class Pool:
         if not self._renting.picker:
             return min(offers, key=lambda offer: offer.host.price_per_hour, default=None)
         self._learn()
-        appraiser = Appraiser(self._records, self._policy)
-        return min(offers, key=lambda offer: appraiser.cost_per_proof(offer.host), default=None)
+        self._appraiser = self._appraiser or Appraiser(self._records, self._policy)
+        appraise = self._appraiser.appraise
+        return min(offers, key=lambda offer: appraise(offer).cost_per_proof, default=None)
 
     def _learn(self) -> None:
         """Keeps the same track records as the product, from the benchmarks that have ended."""
         for node in [n for n in self._unmeasured if n.ready_at <= min(self._world.now, n.dies_at)]:
             self._unmeasured.remove(node)
+            self._appraiser = None
             record = record_of(self._records, node.machine.host)
             self._records[node.machine.host.machine_id] = replace(
                 record,
@@ -133,24 +137,31 @@ def play_baseline(
     policy: Policy,
     *,
     step: float = MINUTE,
-    give_up_over: float = math.inf,
+    to_beat: Score | None = None,
 ) -> Score:
-    """A run that passes `give_up_over` dollars ends there, with an infinite cost."""
+    """A run that falls hopelessly behind `to_beat` ends there, with an infinite cost."""
     world = world_for(trace, seed)
     world.step = step
     pool = Pool(world, scaler, renting, policy)
-    ticks = [scaler.period * n for n in range(1, max(1, round(step / scaler.period)) + 1)]
+    ticks = [scaler.period * n for n in range(1, round(step / scaler.period) + 1)]
     samples: list[Sample] = []
-    elapsed, replicas = 0.0, 0
-    while elapsed < trace.seconds + TAIL:
-        in_flight = sum([node.held for node in world.nodes.values()])
+    replicas = 0
+    for elapsed in range(0, int(trace.seconds + TAIL), int(step)):
+        in_flight = 0
+        for node in world.nodes.values():
+            in_flight += node.held
         for tick in ticks:
             replicas = scaler.step(elapsed + tick, world.pending, in_flight)
         pool.keep(replicas)
         if elapsed % HOUR == 0:
-            samples.append(sample(world))
-            if world.books.cost > give_up_over:
+            if to_beat and _hopeless(world, trace, to_beat.samples[len(samples)].cost, to_beat.cost):
                 return Score(math.inf, 0.0)
-        elapsed += step
-        world.advance_to(world.start + elapsed)
+            samples.append(sample(world))
+        world.advance_to(world.start + elapsed + step)
     return score(world, samples)
+
+
+def _hopeless(world: World, trace: Trace, rival_so_far: float, rival_in_all: float) -> bool:
+    books = world.books
+    too_late = books.started - books.on_time > HOPELESS * trace.jobs
+    return too_late or books.cost > rival_so_far + HOPELESS * rival_in_all

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, zip_longest
 from random import Random
 
 from fleetwarden.domain.policy import Policy
@@ -13,10 +13,11 @@ from fleetwarden.sim.backtest.outcome import ON_TIME_TARGET, Score, mean_score
 from fleetwarden.sim.backtest.scalers import Fixed, Keda, Scaler, SkyPilot
 from fleetwarden.sim.backtest.trace import Trace
 
-TRIES = 160
+FINALISTS = 6
+NEAR_MISS = 0.01
 PARENTS = 5
-ROUGH_STEP = 5 * MINUTE
-HOPELESS = 1.3  # times the best setting's cost on the same seed
+ROUGH_STEP = 15 * MINUTE
+OUTCLASSED = 1.15  # a setting this much worse than the best on one market is not played on the others
 PRICE_OF_LATENESS = 4.0  # during the search, a point short of the target counts as 4% of the cost
 
 Setting = Mapping[str, int]  # lengths of time are minutes
@@ -26,10 +27,11 @@ Setting = Mapping[str, int]  # lengths of time are minutes
 class Space:
     axes: Mapping[str, Sequence[int]]
     first: Mapping[str, Sequence[int]]  # the grid that the search starts from
-    build: Callable[[Setting, bool], Scaler]  # from a setting, and whether it is for the rough search
+    tries: int
+    build: Callable[[Setting, float], Scaler]  # from a setting and the world's step
 
 
-def _keda(setting: Setting, rough: bool) -> Keda:
+def _keda(setting: Setting, step: float) -> Keda:
     down = setting["down_window"] * MINUTE
     return Keda(
         setting["per_replica"],
@@ -39,18 +41,18 @@ def _keda(setting: Setting, rough: bool) -> Keda:
         cooldown=down,
         down_window=down,
         up_window=setting["up_window"] * MINUTE,
-        period=ROUGH_STEP if rough else 15.0,
+        period=step,
     )
 
 
-def _skypilot(setting: Setting, rough: bool) -> SkyPilot:
+def _skypilot(setting: Setting, step: float) -> SkyPilot:
     up, down = setting["up_delay"] * MINUTE, setting["down_delay"] * MINUTE
-    period = min(ROUGH_STEP, up, down) if rough else 20.0
+    period = math.gcd(int(step), int(up), int(down))
     return SkyPilot(setting["threshold"], setting["min"], setting["max"], up, down, period)
 
 
-def _fixed(setting: Setting, rough: bool) -> Fixed:
-    return Fixed(setting["min"], ROUGH_STEP if rough else MINUTE)
+def _fixed(setting: Setting, step: float) -> Fixed:
+    return Fixed(setting["min"], step)
 
 
 _SIZES = {"min": range(21), "max": range(1, 21), "startup_deadline": (70, 85, 100, 120, 150, 210)}
@@ -58,31 +60,33 @@ _WIDE_OPEN = {"min": (0,), "max": (20,), "startup_deadline": (150,)}
 
 KEDA = Space(
     {
-        "per_replica": (1, 2, 5, 10, 15, 20, 25, 32, 40, 50, 60, 70, 85, 100, 120, 150, 200, 300),
+        "per_replica": (1, 5, 10, 20, 30, 40, 50, 60, 70, 85, 100, 120, 150, 200, 250, 320),
         "activation": (0, 10, 25, 50, 100),
         "down_window": (5, 15, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720),
-        "up_window": (0, 10, 20, 40),
+        "up_window": (0, 15, 30, 45),
         **_SIZES,
     },
-    {"per_replica": (50, 85, 25, 5), "down_window": (120, 30, 360), "activation": (0,), "up_window": (0,)}
+    {"per_replica": (85, 150, 40, 5), "down_window": (120, 30, 360), "activation": (0,), "up_window": (0,)}
     | _WIDE_OPEN,
+    150,
     _keda,
 )
 SKYPILOT = Space(
     {
         "threshold": (1, 5, 10, 25, 50, 75, 100, 150, 200, 300, 400, 550, 750, 1000, 1500),
-        "up_delay": (1, 5, 10, 15, 20, 30, 40, 60, 90),
+        "up_delay": (1, 5, 10, 15, 20, 30, 45, 60, 90, 120),
         "down_delay": (1, 5, 10, 15, 20, 30, 45, 60, 90, 120, 240),
         **_SIZES,
     },
-    {"threshold": (100, 400, 10), "up_delay": (15, 5, 40), "down_delay": (5, 30)} | _WIDE_OPEN,
+    {"threshold": (100, 400, 10), "up_delay": (15, 5, 45), "down_delay": (5, 30)} | _WIDE_OPEN,
+    150,
     _skypilot,
 )
-FIXED = Space(_SIZES | {"max": (20,)}, _WIDE_OPEN | {"min": range(1, 21)}, _fixed)
+FIXED = Space(_SIZES | {"max": (20,)}, _WIDE_OPEN | {"min": (6, 4, 8, 3, 11, 2, 15, 1, 20)}, 30, _fixed)
 
 
 class Sweep:
-    """Searches in 5-minute steps by varying the best settings so far, then plays the finalists in full."""
+    """Searches in 15-minute steps by varying the best settings so far, then plays the finalists in full."""
 
     def __init__(
         self, space: Space, picker: bool, trace: Trace, seeds: Sequence[int], policy: Policy
@@ -95,10 +99,10 @@ class Sweep:
             policy,
         )
         self._rough: dict[tuple[int, ...], Score] = {}
-        self._bar = [math.inf] * len(seeds)  # the costs of the cheapest punctual setting
+        self._best: list[Score] = []  # of the cheapest punctual setting, by seed
 
-    def best(self, tries: int = TRIES) -> tuple[Setting, Score]:
-        axes, random = self._space.axes, Random(0)
+    def best(self) -> tuple[Setting, Score]:
+        axes, tries, random = self._space.axes, self._space.tries, Random(0)
         for values in product(*(self._space.first[name] for name in axes)):
             self._try(values)
         for _ in range(20 * tries):
@@ -106,8 +110,7 @@ class Sweep:
                 break
             parents = sorted(self._rough, key=lambda values: _merit(self._rough[values]))[:PARENTS]
             self._try(self._varied(random.choice(parents), random))
-        played = [(setting, self._in_full(setting)) for setting in map(self._named, self._finalists())]
-        return min(played, key=lambda pair: rank(pair[1]))
+        return self._best_in_full()
 
     def _named(self, values: tuple[int, ...]) -> Setting:
         return dict(zip(self._space.axes, values, strict=True))
@@ -128,35 +131,40 @@ class Sweep:
         if values in self._rough or setting["min"] > setting["max"]:
             return
         scores = []
-        for seed, bar in zip(self._seeds, self._bar, strict=True):
-            scores.append(self._play(setting, seed, rough=True, give_up_over=HOPELESS * bar))
-            if scores[-1].cost == math.inf or (bar < math.inf and scores[-1].on_time < 0.8):
-                break
+        for seed, to_beat in zip_longest(self._seeds, self._best):
+            scores.append(self._play(setting, seed, ROUGH_STEP, to_beat))
+            if to_beat and _merit(scores[-1]) > OUTCLASSED * _merit(to_beat):
+                self._rough[values] = Score(math.inf, 0.0)
+                return
         mean = self._rough[values] = mean_score(scores)
-        if mean.on_time >= ON_TIME_TARGET and sum(s.cost for s in scores) < sum(self._bar):
-            self._bar = [s.cost for s in scores]
+        if mean.on_time >= ON_TIME_TARGET and (not self._best or mean.cost < mean_score(self._best).cost):
+            self._best = scores
 
-    def _finalists(self) -> list[tuple[int, ...]]:
-        """The rough steps misjudge punctuality a little, so these come from both sides of the target."""
-        finalists: dict[tuple[int, ...], None] = {}
-        for target in (ON_TIME_TARGET + shift for shift in (0.0, -0.004, 0.004, 0.0, -0.01, 0.015)):
-            others = [values for values in self._rough if values not in finalists]
-            finalists[min(others, key=lambda values: rank(self._rough[values], target))] = None
-        return list(finalists)
+    def _best_in_full(self) -> tuple[Setting, Score]:
+        """Rough steps misjudge a little, so a few are played, and then more until one is punctual."""
+        played: list[tuple[Setting, Score]] = []
+        for setting in self._frontier()[: 2 * FINALISTS]:
+            if len(played) >= FINALISTS and any(score.on_time >= ON_TIME_TARGET for _, score in played):
+                break
+            played.append((setting, mean_score([self._play(setting, seed, MINUTE) for seed in self._seeds])))
+        return min(played, key=lambda pair: rank(pair[1]))
 
-    def _in_full(self, setting: Setting) -> Score:
-        return mean_score([self._play(setting, seed, rough=False) for seed in self._seeds])
+    def _frontier(self) -> list[Setting]:
+        """Near the target or above it, each dearer and more punctual than the one before."""
+        least = min(ON_TIME_TARGET, max(score.on_time for score in self._rough.values())) - NEAR_MISS
+        frontier = []
+        for values, score in sorted(self._rough.items(), key=lambda item: item[1].cost):
+            if score.on_time >= least and score.cost < math.inf:
+                frontier.append(self._named(values))
+                least = score.on_time + 0.001
+        return frontier
 
-    def _play(self, setting: Setting, seed: int, *, rough: bool, give_up_over: float = math.inf) -> Score:
-        return play_baseline(
-            self._space.build(setting, rough),
+    def _play(self, setting: Setting, seed: int, step: float, to_beat: Score | None = None) -> Score:
+        scaler, renting = (
+            self._space.build(setting, step),
             Renting(self._picker, setting["startup_deadline"] * MINUTE),
-            self._trace,
-            seed,
-            self._policy,
-            step=ROUGH_STEP if rough else MINUTE,
-            give_up_over=give_up_over,
         )
+        return play_baseline(scaler, renting, self._trace, seed, self._policy, step=step, to_beat=to_beat)
 
 
 def rank(score: Score, target: float = ON_TIME_TARGET) -> tuple[float, float]:

@@ -44,7 +44,8 @@ class Trace:
 
     def arrived_by(self, seconds: float) -> float:
         # The margin keeps a sum of fractions from falling just short of a whole job.
-        return self.totals[min(int(seconds // MINUTE), len(self.totals) - 1)] + 1e-6
+        minute = int(seconds / MINUTE)
+        return self.totals[minute if minute < len(self.totals) else -1] + 1e-6
 
 
 def synthetic(seed: int = 0, days: int = MOST_DAYS) -> Trace:

@@ -5,9 +5,8 @@ import io
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,10 +20,12 @@ MOST_BYTES = 16 * 1024 * 1024
 MOST_ARRIVALS = 1e9  # in one row
 LONE_BIN = 5  # minutes, when a single row gives no spacing
 HEAD = 30  # the lines in which the table has to begin
-FORMATS = "A trace has the columns minute,arrivals, or one timestamp for each job."
+FORMATS = "A trace has the columns minute,arrivals, or one timestamp like 2026-01-31 13:05:00 for each job."
 
 _MINUTE = re.compile(r"min(ute)?s?")
 _ARRIVALS = re.compile(r"arrivals?|count|jobs|proofs|requests|value")
+_TOTAL = re.compile(r"total|sum", re.IGNORECASE)
+_TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _STAMP = re.compile(
     r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})"
@@ -58,7 +59,7 @@ def read_trace(path: Path) -> Trace:
     if first is None:
         raise InputError(f"{path} has no rows of arrivals. {FORMATS}")
     header = [re.sub(r"[^a-z]", "", cell.lower()) for cell in rows[first - 1][1]] if first else []
-    rows = [(line, row) for line, row in rows[first:] if not row[0].lower().startswith("total")]
+    rows = [(line, row) for line, row in rows[first:] if not _TOTAL.match("".join(row[:2]))]
     lines = [line for line, _ in rows]
 
     def column(index: int) -> Column:
@@ -67,8 +68,11 @@ def read_trace(path: Path) -> Trace:
     minute, count, stamp = _columns(header, rows[0][1])
     if minute is not None and count is not None:
         minutes = _numbers(column(minute), delimiter, "a minute")
+    elif stamp is None:
+        raise InputError(f"{path}: cannot tell which columns to read. {FORMATS}")
     else:
-        minutes = [seconds / MINUTE for seconds in _times(column(stamp), delimiter)]
+        times = _times(_with_time_of_day(column(stamp), column(stamp + 1)), delimiter)
+        minutes = [seconds / MINUTE for seconds in times]
     counts = (
         None if count is None else _numbers(column(count), delimiter, "a number of arrivals", MOST_ARRIVALS)
     )
@@ -88,7 +92,7 @@ def _rows(path: Path) -> tuple[list[tuple[int, list[str]]], str]:
         rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from error
-    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")], delimiter
+    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("# ")], delimiter
 
 
 def _begins_the_table(row: list[str]) -> bool:
@@ -97,7 +101,7 @@ def _begins_the_table(row: list[str]) -> bool:
     )
 
 
-def _columns(header: list[str], row: list[str]) -> tuple[int | None, int | None, int]:
+def _columns(header: list[str], row: list[str]) -> tuple[int | None, int | None, int | None]:
     """Where the minutes, the arrivals and the timestamps are."""
     minute = next((n for n, name in enumerate(header) if _MINUTE.fullmatch(name)), None)
     count = next((n for n, name in enumerate(header) if _ARRIVALS.fullmatch(name)), None)
@@ -106,7 +110,14 @@ def _columns(header: list[str], row: list[str]) -> tuple[int | None, int | None,
     filled = [n for n, cell in enumerate(row) if cell]
     if not dated and not named and len(filled) == 2 and (minute is None or count is None):
         minute, count = filled[::-1] if count == filled[0] or minute == filled[1] else filled
-    return minute, count, (dated or named or filled)[0]
+    alone = filled if len(filled) == 1 and minute is None and count is None else []
+    return minute, count, next(iter(dated or named or alone), None)
+
+
+def _with_time_of_day(dates: Column, beside: Column) -> Column:
+    if ":" in dates.cells[0] or not _TIME_OF_DAY.match(beside.cells[0]):
+        return dates
+    return replace(dates, cells=[" ".join(pair) for pair in zip(dates.cells, beside.cells, strict=True)])
 
 
 def _numbers(column: Column, delimiter: str, expected: str, most: float = math.inf) -> list[float]:
@@ -136,7 +147,7 @@ def _times(column: Column, delimiter: str) -> list[float]:
         unit = DAY if spreadsheet_days else 0.001 if low > 1e11 else 1.0
         return [round(number * unit, 3) for number in numbers]
     day_first = _day_first(column)
-    return column.read(lambda cell: _seconds(cell, day_first), "a timestamp like 2026-01-31 13:05:00")
+    return column.read(lambda cell: _seconds(cell, day_first), "a timestamp")
 
 
 def _day_first(column: Column) -> bool:
@@ -152,7 +163,6 @@ def _day_first(column: Column) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
 def _seconds(cell: str, day_first: bool) -> float:
     if parts := _STAMP.fullmatch(cell):
         a, b, c, hour, minute = (int(part or 0) for part in parts.group(1, 2, 3, 4, 5))
