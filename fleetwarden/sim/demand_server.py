@@ -1,6 +1,7 @@
 """The world's queue behind the protocol of the `http` demand source."""
 
 import asyncio
+from dataclasses import replace
 
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
@@ -19,6 +20,7 @@ class _Cordon(BaseModel):
 class DemandServer:
     def __init__(self, world: World, clock: Clock, *, market: bool = False, delay: float = 0.0) -> None:
         """`delay` is real time, added to every request."""
+        self.target_per_hour: float | None = None  # stated beside the queue, and then followed instead
         self._world = world
         self._clock = clock
         self._market = market
@@ -44,7 +46,8 @@ class DemandServer:
 
     async def _demand(self, _: web.Request) -> web.Response:
         await self._reach_database()
-        return web.json_response(body=to_json(demand_of(self._world, self._market)))
+        demand = replace(demand_of(self._world, self._market), target_per_hour=self.target_per_hour)
+        return web.json_response(body=to_json(demand))
 
     async def _cordon(self, request: web.Request) -> web.Response:
         try:

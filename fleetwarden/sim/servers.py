@@ -1,12 +1,11 @@
 """A world behind all its servers on loopback, and the configuration that points a fleet at them."""
 
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import asyncssh
 
 from fleetwarden.clock import Clock
 from fleetwarden.sim.demand_server import DemandServer
@@ -14,6 +13,9 @@ from fleetwarden.sim.hosts import HostServers
 from fleetwarden.sim.model_server import ModelServer, Script
 from fleetwarden.sim.vast_server import VastServer
 from fleetwarden.sim.world import World
+
+with warnings.catch_warnings(action="ignore"):  # it names DSA on import, which cryptography deprecates
+    import asyncssh
 
 API_KEY = "simulated-key"
 
