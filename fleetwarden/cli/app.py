@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from fleetwarden.cli import backtest, demo, diagnose, look, run, score, setup, steer
+from fleetwarden.cli import backtest, demo, diagnose, history, look, run, score, setup, steer
 
 app = typer.Typer(
     help="Rents, watches and releases GPUs on vast.ai, and removes none without evidence.",
@@ -27,6 +27,9 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     run.start,
     run.shutdown,
     look.status,
+    history.decisions,
+    history.why,
+    history.audit,
     look.alerts,
     look.machines,
     look.health,

@@ -1,0 +1,201 @@
+"""Checks from history alone that each stop, destroy and restart followed its evidence.
+
+It reads the activities themselves, since a round that was cut short leaves no record of its steps.
+"""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from temporalio.client import Client
+
+from fleetwarden.domain.actions import DESTRUCTIVE, REMOVALS, Action, Ground, Permit, Result, Ruling
+from fleetwarden.domain.health import Diagnosis, DiagnosisRequest
+from fleetwarden.domain.messages import GateRequest
+from fleetwarden.domain.state import Order
+from fleetwarden.domain.units import HOUR, rough_duration
+from fleetwarden.history.archive import Archive, fetch_run
+from fleetwarden.history.runs import Run, Task, Unreadable, decode
+from fleetwarden.history.support import COLLECT, JUDGES, child_flaw, ground_flaw
+
+FLEET_ACTIVITIES = ("gate", *DESTRUCTIVE)
+CHILD_ACTIVITIES = (COLLECT, *JUDGES)
+OLDEST_DIAGNOSIS = HOUR  # whatever `safety.diagnosis_valid_for` allowed
+FETCHES_AT_ONCE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """A stop, destroy or restart that was scheduled, whatever became of it."""
+
+    instance_id: int
+    action: Action
+    ground: Ground | None
+    diagnosis_id: str | None
+    at: float  # fleet time; Temporal's if no gate ruled on it
+    result: Result
+    run_id: str
+    why: str = ""
+    flaw: str | None = None
+    evidence_lost: bool = False  # Temporal no longer holds its diagnosis. What remains shows no flaw
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    removals: tuple[Removal, ...]  # stops and destroys, oldest first
+    restarts: tuple[Removal, ...]
+    runs: int
+    runs_lost: bool = False
+
+    @property
+    def ungrounded(self) -> tuple[Removal, ...]:
+        """Restarts too."""
+        return tuple(each for each in (*self.removals, *self.restarts) if each.flaw)
+
+    @property
+    def unverifiable(self) -> tuple[Removal, ...]:
+        return tuple(each for each in (*self.removals, *self.restarts) if each.evidence_lost)
+
+
+async def audit_fleet(client: Client, workflow_id: str) -> Audit:
+    archive = Archive(client, workflow_id)
+    runs = [run async for run in archive.runs(FLEET_ACTIVITIES)][::-1]
+    return replace(check(runs, await fetch_diagnoses(client, runs)), runs_lost=archive.runs_lost)
+
+
+async def fetch_diagnoses(client: Client, runs: Sequence[Run]) -> dict[str, Run]:
+    """The histories that permits name, by workflow id, as far as Temporal holds them."""
+    named = set()
+    for task in (task for run in runs for task in run.activities if task.name in DESTRUCTIVE):
+        with suppress(Unreadable):  # `check` reports it
+            named.add(decode(task.input, Permit).diagnosis_id)
+    places = asyncio.Semaphore(FETCHES_AT_ONCE)
+
+    async def fetch(child: Task) -> Run | None:
+        async with places:
+            return await fetch_run(client, child.workflow_id, child.run_id, CHILD_ACTIVITIES)
+
+    children = [child for run in runs for child in run.children if child.workflow_id in named]
+    histories = await asyncio.gather(*map(fetch, children))
+    return {child.workflow_id: run for child, run in zip(children, histories, strict=True) if run}
+
+
+def check(runs: Sequence[Run], diagnoses: Mapping[str, Run]) -> Audit:
+    """A pure function of the fleet's runs, oldest first, and the histories of its diagnoses."""
+    found: dict[tuple[float, int], Removal] = {}
+    earlier: dict[str, Task | None] = {}
+    for number, run in enumerate(runs):
+        if number == 0 or (run.continues and all(run.continues != other.run_id for other in runs)):
+            # Diagnoses that it inherits from a run that is lost.
+            carried = (instance.diagnosis for instance in run.first_state().instances.values())
+            earlier = {diagnosis.id: None for diagnosis in carried if diagnosis} | earlier
+        for task, removal in _Examiner(run, earlier, diagnoses).removals():
+            # A run that was reset shares its first events with the run before it.
+            found.setdefault((task.time, task.event_id), removal)
+        earlier |= {child.workflow_id: child for child in run.children}
+    return Audit(
+        tuple(each for each in found.values() if each.action in REMOVALS),
+        tuple(each for each in found.values() if each.action not in REMOVALS),
+        len(runs),
+    )
+
+
+class _Examiner:
+    def __init__(self, run: Run, earlier: Mapping[str, Task | None], diagnoses: Mapping[str, Run]) -> None:
+        self._run = run
+        self._own = {child.workflow_id: child for child in run.children}
+        self._earlier = earlier
+        self._diagnoses = diagnoses
+        self._unused_gates = [task for task in run.activities if task.name == "gate"]
+
+    def removals(self) -> Iterator[tuple[Task, Removal]]:
+        for task in self._run.activities:
+            if task.name in DESTRUCTIVE:
+                yield task, self._examine(task)
+
+    def _examine(self, task: Task) -> Removal:
+        removal = Removal(0, Action(task.name), None, None, task.time, Result.UNKNOWN, self._run.run_id)
+        try:
+            permit = decode(task.input, Permit)
+            removal = replace(
+                removal,
+                instance_id=permit.instance_id,
+                ground=permit.ground,
+                diagnosis_id=permit.diagnosis_id,
+                why=permit.why,
+                result=task.outcome().result,
+            )
+            gate = self._take_gate(task, permit)
+            if gate is None:
+                return replace(removal, flaw="no earlier ruling of the gate gave its permit")
+            request = decode(gate.input, GateRequest)
+            flaw = self._flaw(task, permit, gate, request)
+        except Unreadable:
+            return replace(removal, flaw="a record that it rests on cannot be read")
+        lost = flaw is None and permit.diagnosis_id not in self._diagnoses
+        return replace(removal, at=request.state.now, flaw=flaw, evidence_lost=lost)
+
+    def _take_gate(self, task: Task, permit: Permit) -> Task | None:
+        """A permit is good for one try."""
+        for gate in reversed(self._unused_gates):
+            before = gate.done_event_id < task.event_id
+            if before and gate.result is not None and decode(gate.result, Ruling).permit == permit:
+                self._unused_gates.remove(gate)
+                return gate
+        return None
+
+    def _flaw(self, task: Task, permit: Permit, gate: Task, request: GateRequest) -> str | None:
+        state, call = request.state, request.call
+        instance = state.instances.get(permit.instance_id)
+        if not (task.name == permit.action == call.action) or call.target != permit.instance_id:
+            return "the gate ruled on another action or instance"
+        if instance is None or instance.rental.label != permit.label:
+            return "the gate knew no such instance"
+        if permit.ground is None or permit.diagnosis_id is None:
+            return "its permit names no ground or no diagnosis"
+        diagnosis = instance.diagnosis
+        if diagnosis is None or diagnosis.id != permit.diagnosis_id:
+            return "its permit names a diagnosis that the gate did not see"
+        if diagnosis.instance_id != instance.id:
+            return "its diagnosis is of another instance"
+        if state.now - diagnosis.at > OLDEST_DIAGNOSIS:
+            return f"its diagnosis was {rough_duration(state.now - diagnosis.at)} old"
+        if state.now > permit.expires_at:
+            return "its permit had expired"
+        if permit.ground is Ground.OPERATOR and not self._was_ordered(permit, gate):
+            return "no person ordered it"
+        child = self._diagnoses.get(diagnosis.id)
+        return (
+            self._record_flaw(task, gate, diagnosis)
+            or (child_flaw(child, diagnosis, permit.ground) if child else None)
+            or ground_flaw(permit.action, permit.ground, state, instance, diagnosis.finding)
+        )
+
+    def _record_flaw(self, task: Task, gate: Task, diagnosis: Diagnosis) -> str | None:
+        """What the fleet's own events say against the diagnosis that the gate was shown."""
+        own = self._own.get(diagnosis.id)
+        child = own or self._earlier.get(diagnosis.id)
+        if child is None:
+            return None if diagnosis.id in self._earlier else "its diagnosis was never started"
+        if decode(child.input, DiagnosisRequest).instance_id != diagnosis.instance_id:
+            return "its diagnosis is of another instance"
+        if child.result is None or (own and own.done_event_id > gate.event_id):
+            return "its diagnosis had not finished when the gate ruled"
+        if decode(child.result, Diagnosis) != diagnosis:
+            return "the gate was shown another diagnosis than the one that was made"
+        for other in self._own.values():
+            newer = (own.done_event_id if own else 0) < other.done_event_id < gate.event_id
+            if newer and decode(other.input, DiagnosisRequest).instance_id == diagnosis.instance_id:
+                return "a newer diagnosis of it was passed over"
+        # After a long outage a stale permit is still scheduled, and the activity declines it.
+        waited = task.time - child.done_time
+        if waited > OLDEST_DIAGNOSIS and task.outcome().result is Result.DONE:
+            return f"its diagnosis was {rough_duration(waited)} old by Temporal's clock"
+        return None
+
+    def _was_ordered(self, permit: Permit, gate: Task) -> bool:
+        state, instance_id = self._run.first_state(), permit.instance_id
+        orders = [state.orders.get(instance_id), Order() if state.closing else None]
+        orders += [s.order_for(instance_id) for s in self._run.signals if s.event_id < gate.event_id]
+        return any(order and order.action is permit.action for order in orders)

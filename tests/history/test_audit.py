@@ -1,0 +1,237 @@
+import asyncio
+import copy
+import json
+
+import pytest
+from temporalio.client import Client
+
+from fleetwarden.history.archive import Archive
+from fleetwarden.history.audit import FLEET_ACTIVITIES, audit_fleet, check, fetch_diagnoses
+
+
+@pytest.fixture(scope="module")
+def histories(recording, temporal_server):
+    async def fetch():
+        client = await Client.connect(temporal_server.address)
+        runs = [run async for run in Archive(client, recording.workflow_id).runs(FLEET_ACTIVITIES)][::-1]
+        return runs, await fetch_diagnoses(client, runs)
+
+    return asyncio.run(fetch())
+
+
+def edit(holder, name, change):
+    document = json.loads(getattr(holder, name))
+    change(document)
+    setattr(holder, name, json.dumps(document).encode())
+
+
+class Forgery:
+    """A copy of the real history, with a hand on the first removal on one ground."""
+
+    def __init__(self, histories, ground):
+        self.runs, self.diagnoses = copy.deepcopy(histories)
+        self.run, self.task = next(
+            (run, task)
+            for run in self.runs
+            for task in run.activities
+            if task.name != "gate" and json.loads(task.input)["ground"] == ground
+        )
+        permit = json.loads(self.task.input)
+        self.id = permit["instance_id"]
+        self.gate = self.run.activities[self.run.activities.index(self.task) - 1]
+        self.child = next(c for c in self.run.children if c.workflow_id == permit["diagnosis_id"])
+        self.history = self.diagnoses[self.child.workflow_id]
+
+    def permit(self, **changes):
+        edit(self.task, "input", lambda permit: permit.update(changes))
+        edit(self.gate, "result", lambda ruling: ruling["permit"].update(changes))
+
+    def state(self, change):
+        edit(self.gate, "input", lambda request: change(request["state"]))
+
+    def instance(self, change):
+        self.state(lambda state: change(state["instances"][str(self.id)]))
+
+    def finding(self, *, in_child=True, by_judges=True, **changes):
+        self.instance(lambda instance: instance["diagnosis"]["finding"].update(changes))
+        for holder in (self.child, self.history) if in_child else (self.child,):
+            edit(holder, "result", lambda diagnosis: diagnosis["finding"].update(changes))
+        if in_child and by_judges:
+            edit(self.history.activities[-1], "result", lambda finding: finding.update(changes))
+
+    def audit(self):
+        return check(self.runs, self.diagnoses)
+
+
+async def test_the_audit_finds_every_removal_in_the_simulators_books_and_no_flaw(recording, temporal):
+    audit = await audit_fleet(temporal.client, recording.workflow_id)
+    books = [(r.node_id, "destroy" if r.destroyed else "stop") for r in recording.world.books.removals]
+    assert [(r.instance_id, r.action) for r in audit.removals if r.result != "declined"] == books
+    assert {r.ground for r in audit.removals} == {"failed", "operator", "surplus", "uneconomic"}
+    assert (audit.ungrounded, audit.unverifiable, audit.runs, audit.runs_lost) == ((), (), 3, False)
+    assert [r.result for r in audit.removals if r.instance_id == recording.cut_short] == ["unknown"]
+
+
+def other_instance(document):
+    document["instance_id"] += 1
+
+
+def with_a_newer_diagnosis(f):
+    newer = copy.copy(f.child)
+    newer.workflow_id, newer.done_event_id = "newer", f.child.done_event_id + 1
+    f.run.children.append(newer)
+
+
+def with_orders_for_others(f):
+    f.run.signals[:] = [s for s in f.run.signals if str(f.id).encode() not in s.arguments]
+
+
+def with_an_hour_gone_by(f):
+    f.state(lambda state: state.update(now=state["now"] + 4000))
+    f.permit(expires_at=2e9)
+
+
+FORGERIES = {
+    "diagnosis dropped": ("failed", lambda f: f.run.children.remove(f.child), "never started"),
+    "of another instance": ("failed", lambda f: edit(f.child, "input", other_instance), "another instance"),
+    "child asked of another": (
+        "failed",
+        lambda f: edit(f.history, "input", other_instance),
+        "another instance",
+    ),
+    "snapshot of another": (
+        "failed",
+        lambda f: edit(f.history.activities[0], "result", lambda e: other_instance(e["snapshot"])),
+        "another instance",
+    ),
+    "finished afterwards": (
+        "failed",
+        lambda f: setattr(f.child, "done_event_id", f.task.event_id + 1),
+        "had not finished",
+    ),
+    "never finished": ("operator", lambda f: setattr(f.child, "result", None), "had not finished"),
+    "child unfinished": ("surplus", lambda f: setattr(f.history, "result", None), "did not finish"),
+    "superseded": ("failed", with_a_newer_diagnosis, "newer diagnosis"),
+    "stale": ("failed", with_an_hour_gone_by, "min old"),
+    "stale by Temporal": (
+        "failed",
+        lambda f: setattr(f.task, "time", f.task.time + 4000),
+        "Temporal's clock",
+    ),
+    "expired": ("failed", lambda f: f.permit(expires_at=1), "expired"),
+    "verdict healthy": ("failed", lambda f: f.finding(verdict="healthy"), "says healthy"),
+    "fleet fault": ("failed", lambda f: f.finding(scope="fleet"), "the fleet's"),
+    "no citation": ("failed", lambda f: f.finding(citations=[]), "cites nothing"),
+    "invented citation": (
+        "failed",
+        lambda f: f.finding(citations=["FATAL: beyond repair"]),
+        "not in the evidence",
+    ),
+    "parent disagrees": ("failed", lambda f: f.finding(in_child=False, cause="x"), "another result"),
+    "judges disagree": ("failed", lambda f: f.finding(by_judges=False, cause="x"), "judges"),
+    "gate misled": (
+        "failed",
+        lambda f: f.instance(lambda i: i["diagnosis"]["finding"].update(cause="x")),
+        "shown another",
+    ),
+    "progress since": ("failed", lambda f: f.instance(lambda i: i.update(progressed_at=2e9)), "progress"),
+    "pinned": ("failed", lambda f: f.instance(lambda i: i.update(pinned=True)), "pinned"),
+    "paused": ("failed", lambda f: f.state(lambda s: s.update(paused=True)), "paused"),
+    "not ours": ("failed", lambda f: f.state(lambda s: s.update(name="other")), "label"),
+    "no gate": ("failed", lambda f: f.run.activities.remove(f.gate), "no earlier ruling"),
+    "permit altered": ("failed", lambda f: edit(f.task, "input", other_instance), "no earlier ruling"),
+    "permit for a stop": ("failed", lambda f: f.permit(action="stop"), "another action"),
+    "no ground": ("failed", lambda f: f.permit(ground=None), "no ground"),
+    "destroyed as a repair": ("failed", lambda f: f.permit(ground="repair"), "no ground to destroy"),
+    "garbled": ("failed", lambda f: setattr(f.gate, "input", b"{"), "cannot be read"),
+    "no order": ("operator", with_orders_for_others, "no person ordered"),
+    "order withdrawn": ("operator", lambda f: f.state(lambda s: s.update(orders={})), "no order"),
+    "uneconomic on unknown": ("uneconomic", lambda f: f.finding(verdict="unknown"), "says unknown"),
+    "unmeasured": ("uneconomic", lambda f: f.instance(lambda i: i.update(bench_rate=None)), "measured"),
+    "still needed": (
+        "surplus",
+        lambda f: f.state(lambda s: s["needs"][-1].update(per_hour=1e4)),
+        "demand needed",
+    ),
+    "demand unknown": ("surplus", lambda f: f.state(lambda s: s.update(demand=None)), "demand was unknown"),
+    "not drained": (
+        "surplus",
+        lambda f: f.instance(lambda i: i.update(stage="serving", worker={"held": 2})),
+        "held work",
+    ),
+}
+
+
+@pytest.mark.parametrize(("ground", "forge", "flaw"), FORGERIES.values(), ids=FORGERIES)
+def test_a_forged_history_fails_for_that_removal_alone(histories, ground, forge, flaw):
+    forgery = Forgery(histories, ground)
+    forge(forgery)
+    (ungrounded,) = forgery.audit().ungrounded
+    assert flaw in ungrounded.flaw
+
+
+def test_a_permit_is_good_for_one_try(histories):
+    forgery = Forgery(histories, "failed")
+    again = copy.copy(forgery.task)
+    again.event_id += 1
+    forgery.run.activities.append(again)
+    assert [each.flaw for each in forgery.audit().ungrounded] == [
+        "no earlier ruling of the gate gave its permit"
+    ]
+
+
+def test_a_fleet_fault_that_the_instance_outlived_is_a_ground(histories):
+    forgery = Forgery(histories, "failed")
+    forgery.finding(scope="fleet")
+    forgery.instance(lambda instance: instance.update(outlived_fault="database"))
+    assert forgery.audit().ungrounded == ()
+
+
+def test_an_order_may_come_from_the_runs_input(histories):
+    forgery = Forgery(histories, "operator")
+    with_orders_for_others(forgery)
+    edit(
+        forgery.run, "input", lambda input: input["state"].update(orders={forgery.id: {"action": "destroy"}})
+    )
+    assert forgery.audit().ungrounded == ()
+
+
+@pytest.mark.parametrize(("verdict", "flaws"), [("failed", 0), ("degraded", 1)])
+def test_a_restart_is_counted_apart_and_needs_a_failure(histories, verdict, flaws):
+    forgery = Forgery(histories, "failed")
+    before = forgery.audit()
+    forgery.task.name = "restart"
+    forgery.permit(action="restart", ground="repair")
+    edit(forgery.gate, "input", lambda request: request["call"].update(action="restart"))
+    forgery.finding(verdict=verdict, scope="fleet")
+    after = forgery.audit()
+    assert (len(after.removals), len(after.restarts)) == (len(before.removals) - 1, len(before.restarts) + 1)
+    assert len(after.ungrounded) == flaws
+
+
+def test_a_diagnosis_lost_to_retention_neither_passes_nor_fails(histories):
+    forgery = Forgery(histories, "failed")
+    del forgery.diagnoses[forgery.child.workflow_id]
+    audit = forgery.audit()
+    assert (audit.ungrounded, [each.instance_id for each in audit.unverifiable]) == ((), [forgery.id])
+
+
+def test_losing_the_diagnosis_hides_no_flaw_that_the_fleets_record_shows(histories):
+    forgery = Forgery(histories, "failed")
+    forgery.finding(verdict="healthy")
+    del forgery.diagnoses[forgery.child.workflow_id]
+    assert (len(forgery.audit().ungrounded), forgery.audit().unverifiable) == (1, ())
+
+
+def test_a_diagnosis_from_the_run_before_counts(histories):
+    forgery = Forgery(histories, "failed")
+    forgery.run.children[:] = [c for c in forgery.run.children if c.event_id > forgery.gate.event_id]
+    forgery.runs[0].children.append(forgery.child)
+    assert (forgery.audit().ungrounded, forgery.audit().unverifiable) == ((), ())
+
+
+def test_the_command_prints_counts_and_exits_with_0(command, recording):
+    printed = command("audit", "--json")
+    assert printed.code == 0
+    assert (printed.json["removals"], printed.json["ungrounded"]) == (len(recording.world.books.removals), 0)
+    assert "Ungrounded: 0" in command("audit").out
