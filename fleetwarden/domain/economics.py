@@ -13,12 +13,12 @@ from fleetwarden.domain.records import TrackRecord
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.units import HOUR, MEGABITS_PER_GB, MINUTE
 
-PROFILE_WEIGHT = 0.3  # the profile's rate counts as this many measured machines of each GPU model
+PROFILE_WEIGHT = 0.5  # the profile's rate counts as this many measured machines of each GPU model
 DELIVERED_BANDWIDTH = 0.5  # of what a host advertises
 UNSTATED_MBPS = 500.0
 STARTUP_RISK = 0.1  # for a machine that has not yet started for us
 SLOWEST = 0.01  # of the profile's rate; keeps a measured zero out of logarithms and divisions
-CANDIDATES = 20  # a limit that refuses this many of the best offers is not worth filling with worse
+MOST_REMEMBERED = 2000
 OVERDUE = 5 * MINUTE
 
 
@@ -41,11 +41,11 @@ class Appraiser:
         self._profile_rate = cache(partial(profile_rate, policy.workload))
         self._appraised: dict[int, RankedOffer] = {}
         self._own_speeds: dict[int, float] = {}
-        self.blemished: dict[int, TrackRecord] = {}
+        self._blemished: dict[int, TrackRecord] = {}
         logs: dict[tuple[str, int], list[float]] = {}
         for machine_id, record in records.items():
             if record.banned or record.failed_at is not None:
-                self.blemished[machine_id] = record
+                self._blemished[machine_id] = record
             if (rate := record.rate) is not None:
                 speed = min(max(rate / self._profile_rate(record.ram_gib), SLOWEST), MOST_BELIEVED_SPEEDUP)
                 self._own_speeds[machine_id] = speed
@@ -85,6 +85,26 @@ class Appraiser:
             known = self._appraised[offer.id] = RankedOffer(offer, rate, startup, per_hour / rate)
         return known
 
+    def ranked(self, state: FleetState, offers: Sequence[Offer]) -> list[RankedOffer]:
+        """The best offer of each machine that we may rent, cheapest per proof first."""
+        taken = {instance.rental.host.machine_id for instance in state.instances.values()}
+        taken.update([launch.offer.offer.host.machine_id for launch in state.launches])
+        per_failure = self._policy.safety.avoid_failed_for
+        taken.update([id for id, record in self._blemished.items() if record.avoided(state.now, per_failure)])
+        known = self._appraised
+        if len(known) > MOST_REMEMBERED:
+            known.clear()
+        appraised = [
+            seen if (seen := known.get(offer.id)) and seen.offer is offer else self.appraise(offer)
+            for offer in offers
+            if offer.host.machine_id not in taken
+        ]
+        appraised.sort(key=attrgetter("cost_per_proof"))
+        best: dict[int, RankedOffer] = {}
+        for candidate in appraised:
+            best.setdefault(candidate.offer.host.machine_id, candidate)
+        return list(best.values())
+
     def ready_in(self, instance: Instance, now: float) -> float:
         if instance.stage is Stage.SERVING:
             return 0.0
@@ -105,22 +125,5 @@ def profile_rate(workload: Workload, ram_gib: float) -> float:
 
 def running_cost(instance: Instance) -> float:
     """Dollars a proof while it is kept busy."""
-    return instance.host.price_per_hour / instance.rate if instance.rate > 0 else math.inf
-
-
-def ranked(
-    state: FleetState, offers: Sequence[Offer], appraiser: Appraiser, policy: Policy
-) -> list[RankedOffer]:
-    """The best offer of each machine that we may rent, cheapest per proof first."""
-    taken = {instance.host.machine_id for instance in state.instances.values()}
-    taken.update(launch.offer.offer.host.machine_id for launch in state.launches)
-    per_failure = policy.safety.avoid_failed_for
-    taken.update([id for id, record in appraiser.blemished.items() if record.avoided(state.now, per_failure)])
-    appraised = [appraiser.appraise(offer) for offer in offers if offer.host.machine_id not in taken]
-    appraised.sort(key=attrgetter("cost_per_proof"))
-    best: dict[int, RankedOffer] = {}
-    for candidate in appraised:
-        best.setdefault(candidate.offer.host.machine_id, candidate)
-        if len(best) == CANDIDATES:
-            break
-    return list(best.values())
+    rate = instance.rate
+    return instance.rental.host.price_per_hour / rate if rate > 0 else math.inf

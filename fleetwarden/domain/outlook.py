@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fleetwarden.domain.demand import Demand
 from fleetwarden.domain.units import HOUR, MINUTE
 
-MEMORY = 2 * HOUR
+RECENT = 15 * MINUTE
+USUAL = 36 * HOUR
 COHORTS_PER_WAIT = 12
 MOST_COHORTS = 24
 SATURATION_GAP = 10 * MINUTE  # a capped queue dips between top-ups; a shorter dip does not count
@@ -18,7 +19,8 @@ Cohort = tuple[float, float]  # when they came, and how many of them still wait
 class Outlook:
     at: float = 0.0  # of the last known demand
     backlog: int = 0
-    arrivals_per_hour: float = 0.0  # smoothed
+    recent_per_hour: float = 0.0  # arrivals
+    usual_per_hour: float = 0.0  # it starts at zero, so demand has to last before it counts as steady
     cohorts: tuple[Cohort, ...] = ()  # oldest first; their counts add up to `backlog`
     saturated_since: float = 0.0
     saturated_at: float | None = None
@@ -29,19 +31,23 @@ def updated(outlook: Outlook, demand: Demand | None, now: float, max_wait: float
     if demand is None or now <= outlook.at:
         return outlook
     if outlook.at:
-        elapsed = now - outlook.at
-        arrived = demand.pending - outlook.backlog + demand.throughput_15m * elapsed / HOUR
-        weight = 1 - math.exp(-elapsed / MEMORY)
-        rate = outlook.arrivals_per_hour + weight * (arrived * HOUR / elapsed - outlook.arrivals_per_hour)
-        cohorts = _joined(outlook.cohorts, now, max(arrived, demand.pending - outlook.backlog), max_wait)
+        elapsed, grown = now - outlook.at, demand.pending - outlook.backlog
+        arrived = grown + demand.throughput_15m * elapsed / HOUR
+        rate = arrived * HOUR / elapsed if demand.target_per_hour is None else demand.target_per_hour
+        recent = _smoothed(outlook.recent_per_hour, rate, elapsed / RECENT)
+        usual = _smoothed(outlook.usual_per_hour, rate, elapsed / USUAL)
+        cohorts = _joined(outlook.cohorts, now, arrived, max_wait)
     else:
-        rate = demand.throughput_1h
-        cohorts = _spread(demand, now)
+        recent, usual, cohorts = demand.throughput_1h, 0.0, _spread(demand, now)
     since, at = outlook.saturated_since, outlook.saturated_at
     if demand.saturated:
         unbroken = at is not None and (at == outlook.at or now - at <= SATURATION_GAP)
         since, at = since if unbroken else now, now
-    return Outlook(now, demand.pending, max(rate, 0.0), _still_waiting(cohorts, demand, now), since, at)
+    return Outlook(now, demand.pending, recent, usual, _still_waiting(cohorts, demand, now), since, at)
+
+
+def _smoothed(mean: float, value: float, memories: float) -> float:
+    return max(0.0, value + (mean - value) * math.exp(-memories))
 
 
 def _spread(demand: Demand, now: float) -> list[Cohort]:

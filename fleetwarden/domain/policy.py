@@ -85,6 +85,13 @@ class Safety(Section):
 class Tuning(Section):
     max_wait: Duration = Field(4 * HOUR, gt=0, description="How long a job may wait before it starts")
     horizon: Duration = Field(8 * HOUR, gt=0, description="The working life over which a startup is paid off")
+    steady_horizon: Duration = Field(
+        2 * DAY, gt=0, description="The same for an instance that the usual demand keeps busy"
+    )
+    stop_idle: bool = Field(True, description="Stop a good surplus instance, to start it again in minutes")
+    replace_poor: bool = Field(
+        True, description="Rent a better machine in place of a poor one when that pays"
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from fleetwarden.domain.market import Offer
 from fleetwarden.domain.messages import Advice
 from fleetwarden.domain.planner.draft import Draft
-from fleetwarden.domain.planner.growth import grow, replace_poorest
+from fleetwarden.domain.planner.growth import grow
 from fleetwarden.domain.planner.release import (
     release_duplicates,
     release_parked,
     release_surplus,
-    release_uneconomic,
 )
+from fleetwarden.domain.planner.renewal import release_uneconomic, replace_poorest
 from fleetwarden.domain.planner.repair import mend, try_after_fault
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState
@@ -27,7 +27,8 @@ def advise(state: FleetState, offers: Sequence[Offer], policy: Policy) -> Advice
             try_after_fault(draft, state.fault)
         else:
             grow(draft)
-            replace_poorest(draft)
+            if policy.tuning.replace_poor:
+                replace_poorest(draft)
         release_surplus(draft)
         release_parked(draft)
     return draft.advice()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleetwarden.domain.actions import Action, Basis, Call, Ground, Refusal
 from fleetwarden.domain.admission import refuse_launch, refuse_start
-from fleetwarden.domain.economics import Appraiser, ranked
+from fleetwarden.domain.economics import Appraiser, running_cost
 from fleetwarden.domain.grounds import ground_for
 from fleetwarden.domain.instances import Instance, Leaving, Stage
 from fleetwarden.domain.market import Offer, RankedOffer
@@ -13,41 +13,76 @@ from fleetwarden.domain.messages import Advice
 from fleetwarden.domain.observing import without_instance
 from fleetwarden.domain.outlook import updated
 from fleetwarden.domain.policy import Policy
-from fleetwarden.domain.sizing import Supply, size
+from fleetwarden.domain.sizing import Reach, Supply, size
 from fleetwarden.domain.state import FleetState, Launch
 from fleetwarden.domain.transitions import changed, with_need
+from fleetwarden.domain.units import HOUR, MINUTE
 
 SHOWN_OFFERS = 8
+BURST_SHARE = 0.5  # of the horizon, for capacity beyond the usual demand
+_AT_REST = (Stage.STOPPED, Stage.QUEUED)
 
 
 class Draft:
     def __init__(self, state: FleetState, offers: Sequence[Offer], policy: Policy) -> None:
         self.policy = policy
-        self.appraiser = Appraiser.of(state.records, policy)
+        self.appraiser = appraiser = Appraiser.of(state.records, policy)
         self.expected_rates = {
-            i.id: self.appraiser.rate(i.host) for i in state.instances.values() if not i.expected_rate
+            i.id: appraiser.rate(i.host) for i in state.instances.values() if not i.expected_rate
         }
-        self.state = _with_rates(state, self.expected_rates)
-        self.offers = ranked(state, offers, self.appraiser, policy)
+        for instance_id, rate in self.expected_rates.items():
+            state = changed(state, instance_id, expected_rate=rate)
+        self.state, now, demand = state, state.now, state.demand
+        self.offers = appraiser.ranked(state, offers)
         self.calls: list[Call] = []
+        self._launched: list[RankedOffer] = []
         self.unmet = ""
-        self.supplies = {i.id: self._supply(i) for i in self.state.instances.values() if i.staying}
+        self.supplies = {
+            i.id: Supply(i.rate, appraiser.ready_in(i, now), now - i.stage_since)
+            for i in state.instances.values()
+            if i.staying
+        }
+        self.at_rest = [i for i in state.instances.values() if i.stage in _AT_REST]
         self.ordered = [
-            Supply(launch.offer.rate, max(launch.at + launch.offer.startup - state.now, 1.0))
+            Supply(launch.offer.rate, max(launch.at + launch.offer.startup - now, 1.0))
             for launch in state.launches
-            if launch.instance_id not in state.instances
         ]
-        demand, workload = state.demand, policy.workload
         max_wait = min(policy.tuning.max_wait, (demand and demand.deadline) or policy.tuning.max_wait)
-        self.outlook = updated(state.outlook, demand, state.now, max_wait)
-        self.lead = self.offers[0].startup if self.offers else workload.boot + workload.warmup
+        self.outlook = updated(state.outlook, demand, now, max_wait)
+        self.reach = _reach(self.offers, policy)
         self._before = self.all_supplies
-        self.sizing = size(demand, self.outlook, self._before, max_wait, self.lead)
+        self.sizing = size(demand, self.outlook, self._before, max_wait, self.reach)
         self.minimum = max(policy.min_instances, bool(demand and demand.needs_worker))
 
     @property
     def all_supplies(self) -> list[Supply]:
         return [*self.supplies.values(), *self.ordered]
+
+    def staying(self) -> list[Instance]:
+        return [self.state.instances[id] for id in self.supplies]
+
+    def poorest(self) -> Instance | None:
+        """The measured instance with the dearest jobs, of those that we may let go."""
+        measured = [i for i in self.staying() if i.measured_rate is not None and not i.pinned]
+        return max(measured, key=running_cost, default=None)
+
+    def working_life(self, beside: float, rate: float) -> float:
+        """How long `rate` more capacity will be wanted: for long only if the usual demand fills it."""
+        tuning = self.policy.tuning
+        filled = min(max((self.outlook.usual_per_hour - beside) / max(rate, 1e-9), 0.0), 1.0)
+        brief = BURST_SHARE * tuning.horizon
+        return brief + filled * max(tuning.steady_horizon - brief, 0.0)
+
+    def cost_over(self, offer: RankedOffer, horizon: float) -> float:
+        """A job's cost if the startup is paid off over `horizon`."""
+        running = offer.offer.host.price_per_hour / offer.rate
+        return running + (offer.cost_per_proof - running) * self.policy.tuning.horizon / horizon
+
+    def offers_under(self, cost: float, horizon: float) -> list[RankedOffer]:
+        """Cheapest first."""
+        possible = [offer for offer in self.offers if offer.offer.host.price_per_hour < cost * offer.rate]
+        cheaper = [offer for offer in possible if self.cost_over(offer, horizon) < cost]
+        return sorted(cheaper, key=lambda offer: self.cost_over(offer, horizon))
 
     def launch(self, offer: RankedOffer, why: str) -> Refusal | None:
         state = self.state
@@ -55,6 +90,8 @@ class Draft:
         if refusal is None:
             terms = f"{offer.rate:.0f}/hr at ${offer.cost_per_proof:.4f} a {self.policy.workload.unit}"
             self.calls.append(Call(Action.LAUNCH, offer.offer.id, f"{why}; this offer should add {terms}."))
+            self._launched.append(offer)
+            self.offers = [other for other in self.offers if other is not offer]
             self.ordered.append(Supply(offer.rate, max(offer.startup, 1.0)))
             self.state = replace(
                 state,
@@ -78,6 +115,8 @@ class Draft:
         state = self.state
         busy = instance.leaving or instance.stage is Stage.DESTROYING or instance.id in state.orders
         if busy or instance.pinned or not instance.listed:
+            return None
+        if any(call.target == instance.id and call.action is not Action.LAUNCH for call in self.calls):
             return None
         state = replace(with_need(state, self.sizing.needed), offers=tuple(self.offers[:SHOWN_OFFERS]))
         basis = ground_for(state, instance, action, self.policy)
@@ -103,8 +142,9 @@ class Draft:
         return max(takes, 1.0)
 
     def advice(self) -> Advice:
-        launched = {call.target for call in self.calls if call.action is Action.LAUNCH}
-        shown = [o for n, o in enumerate(self.offers) if n < SHOWN_OFFERS or o.offer.id in launched]
+        shown = self.offers[:SHOWN_OFFERS]
+        if self._launched:
+            shown = sorted(shown + self._launched, key=lambda offer: offer.cost_per_proof)
         serving = sum(supply.rate for supply in self._before if not supply.ready_in)
         loading = sum(supply.rate for supply in self._before) - serving
         return Advice(
@@ -117,13 +157,10 @@ class Draft:
             self.unmet,
         )
 
-    def _supply(self, instance: Instance) -> Supply:
-        now = self.state.now
-        return Supply(instance.rate, self.appraiser.ready_in(instance, now), now - instance.stage_since)
 
-
-def _with_rates(state: FleetState, rates: dict[int, float]) -> FleetState:
-    if not rates:
-        return state
-    rated = {id: replace(state.instances[id], expected_rate=rate) for id, rate in rates.items()}
-    return replace(state, instances={**state.instances, **rated})
+def _reach(offers: Sequence[RankedOffer], policy: Policy) -> Reach:
+    workload, limits = policy.workload, policy.limits
+    per_hour = limits.max_launches * HOUR / max(limits.launch_window, MINUTE)
+    if not offers:
+        return Reach(workload.rate_by_ram[0][1], workload.boot + workload.warmup, per_hour)
+    return Reach(offers[0].rate, offers[0].startup, per_hour)

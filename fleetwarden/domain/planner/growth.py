@@ -1,57 +1,71 @@
-"""Adding capacity: for demand, or to take the place of a poor machine."""
+"""Adding capacity: a start before a launch, and the best value first."""
 
+from fleetwarden.domain.actions import Refusal
+from fleetwarden.domain.budget import places_taken
 from fleetwarden.domain.economics import running_cost
 from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.market import RankedOffer
 from fleetwarden.domain.planner.draft import Draft
-from fleetwarden.domain.sizing import Supply
+
+CANDIDATES = 20  # a limit that refuses this many of the best offers is not worth filling with worse
+_NO_OFFER = Refusal("no_offer", "no machine on offer can be rented")
 
 
 def grow(draft: Draft) -> None:
-    """Starts and launches, best value first, until demand and the minimum are covered."""
-    refusals = []
-    options: list[Instance | RankedOffer] = [*_stopped(draft), *draft.offers]
-    for option in options:
-        why = reason_to_add(draft, option)
+    """Starts what is stopped, then launches, until demand and the minimum are covered."""
+    for instance in _stopped(draft):
+        why = reason_to_add(draft, instance.rate)
         if not why:
             return
-        refusal = draft.start(option, why) if isinstance(option, Instance) else draft.launch(option, why)
+        refusal = draft.start(instance, why)
         if refusal and refusal.code == "launch_rate":
             return
-        if refusal:
-            refusals.append(refusal.why)
-    if reason_to_add(draft, None):
-        draft.unmet = refusals[0] if refusals else "no machine on offer can be rented"
+    while why := reason_to_add(draft, draft.reach.rate):
+        if refusal := launch_best(draft, why):
+            draft.unmet = "" if refusal.code == "launch_rate" else refusal.why
+            return
 
 
-def _stopped(draft: Draft) -> list[Instance]:
-    instances = draft.state.instances.values()
-    stopped = (i for i in instances if i.stage is Stage.STOPPED and i.listed and not i.failed)
-    return sorted((i for i in stopped if not (i.pinned or i.leaving)), key=running_cost)
-
-
-def reason_to_add(draft: Draft, option: Instance | RankedOffer | None) -> str:
+def reason_to_add(draft: Draft, rate: float) -> str:
     supplies = draft.all_supplies
     if len(supplies) < draft.minimum:
         return f"{len(supplies)} of at least {draft.minimum} instances are up or on their way"
-    rate = option.rate if option else 0.0
-    short = draft.sizing.shortfall(supplies, draft.lead)
-    if short > 0 and draft.sizing.cannot_wait(supplies, Supply(rate, draft.lead)):
-        return f"Capacity is {short:.0f}/hr short, counting what is on its way"
-    return ""
+    short = draft.sizing.to_add(supplies, rate, draft.reach.lead)
+    return f"Capacity is {short:.0f}/hr short, counting what is on its way" if short else ""
 
 
-def replace_poorest(draft: Draft) -> None:
-    """Launches a better machine beside the poorest, which later goes as surplus. One at a time."""
-    supplies, needed = draft.all_supplies, draft.sizing.needed
-    if draft.calls or not draft.offers or not needed or any(supply.ready_in for supply in supplies):
-        return
-    instances = [draft.state.instances[id] for id in draft.supplies]
-    measured = [i for i in instances if i.measured_rate is not None and not i.pinned]
-    if not measured:
-        return
-    poorest, best = max(measured, key=running_cost), draft.offers[0]
-    without = sum(supply.rate for supply in supplies) - poorest.rate
-    cheaper = best.cost_per_proof <= running_cost(poorest) * (1 - draft.policy.safety.replacement_margin)
-    if cheaper and without < needed <= without + best.rate:
-        draft.launch(best, f"Instance {poorest.id} costs ${running_cost(poorest):.4f} a job")
+def launch_best(draft: Draft, why: str) -> Refusal | None:
+    """If none can be launched, why the best cannot."""
+    first = None
+    for offer in _by_value(draft)[:CANDIDATES]:
+        refusal = draft.launch(offer, why)
+        if refusal is None or refusal.code == "launch_rate":
+            return refusal
+        first = first or refusal
+    return first or _NO_OFFER
+
+
+def _by_value(draft: Draft) -> list[RankedOffer]:
+    supplies, limits, reach = draft.all_supplies, draft.policy.limits, draft.reach
+    horizon = draft.working_life(sum(supply.rate for supply in supplies), reach.rate)
+    room = limits.max_instances - places_taken(draft.state)
+    if draft.sizing.dues:
+        room = min(room, limits.max_launches)
+    if draft.sizing.shortfall(supplies, reach.lead) <= room * reach.rate:
+        return sorted(draft.offers, key=lambda offer: draft.cost_over(offer, horizon))
+
+    # Launches or places run out before demand is met. So a place has a price too, and so has a slow start.
+    place = limits.budget_per_hour / max(limits.max_instances, 1)
+    window = draft.policy.tuning.max_wait + reach.lead if draft.sizing.dues else horizon + reach.lead
+
+    def cost_in_a_hurry(offer: RankedOffer) -> float:
+        return (draft.cost_over(offer, horizon) + place / offer.rate) / max(1 - offer.startup / window, 0.05)
+
+    return sorted(draft.offers, key=cost_in_a_hurry)
+
+
+def _stopped(draft: Draft) -> list[Instance]:
+    stopped = [i for i in draft.at_rest if i.stage is Stage.STOPPED and i.id in draft.state.instances]
+    return sorted(
+        [i for i in stopped if i.listed and not (i.failed or i.pinned or i.leaving)], key=running_cost
+    )

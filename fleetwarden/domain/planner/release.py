@@ -1,46 +1,59 @@
 """Giving capacity back: the worst value first, stopped or destroyed by what a new start would cost."""
 
-import math
-from collections import Counter
-
 from fleetwarden.domain.actions import Action, Ground
+from fleetwarden.domain.demand import Demand
 from fleetwarden.domain.economics import running_cost
-from fleetwarden.domain.grounds import trips_breaker
 from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.planner.draft import Draft
-from fleetwarden.domain.uneconomic import SLOW_SHARE
-from fleetwarden.domain.units import HOUR, MINUTE, rough_duration
+from fleetwarden.domain.units import DAY, HOUR, MINUTE, rough_duration
 
 RESUME_CHANCE = 0.5  # that nobody else has rented the GPU of a stopped instance
-BUSY_FOR = 20 * MINUTE  # a backlog that lasts the fleet this long keeps every good machine
+BUSY_FOR = 15 * MINUTE  # a backlog that lasts the others this long keeps every good machine
+SHORTEST_PARKING = 1.5 * HOUR
 
 
 def release_surplus(draft: Draft) -> None:
     needed, demand = draft.sizing.needed, draft.state.demand
-    if needed is None or demand is None or draft.ordered:
+    if needed is None or demand is None or draft.ordered or not draft.supplies:
         return
-    for instance in sorted((draft.state.instances[id] for id in draft.supplies), key=_worth):
+    rates = [supply.rate for supply in draft.supplies.values()]
+    if sum(rates) - min(rates) < needed:
+        return
+    for instance in sorted(draft.staying(), key=_worth):
         others = [supply for id, supply in draft.supplies.items() if id != instance.id]
         starting = instance.stage is Stage.STARTING
-        cover = sum(supply.rate for supply in others if starting or not supply.ready_in)
-        if len(others) < draft.minimum or cover < needed:
+        cover = sum([supply.rate for supply in others if starting or not supply.ready_in])
+        if len(others) < draft.minimum or cover < needed or _worth_keeping(draft, instance, demand, cover):
             continue
-        if demand.target_per_hour is None and demand.pending * HOUR > cover * BUSY_FOR:
-            continue
-        park = instance.has_served and _worth_parking_for(draft, instance) > HOUR
+        park = instance.has_served and _worth_parking_for(draft, instance) > SHORTEST_PARKING
         action = Action.STOP if park else Action.DESTROY
         if draft.ground(instance, action) is Ground.SURPLUS:
             why = f"The others' {cover:.0f}/hr cover the {needed:.0f}/hr needed"
             draft.remove(instance, action, Ground.SURPLUS, why)
+        elif not (starting or instance.pinned):
+            return  # better machines do not go while a worse one waits for the gate
+
+
+def _worth_keeping(draft: Draft, instance: Instance, demand: Demand, cover: float) -> bool:
+    """Although the others cover the need."""
+    cost, backlog = running_cost(instance), demand.pending * HOUR > cover * BUSY_FOR
+    if instance.stage is Stage.STARTING:
+        poorest = draft.poorest()
+        replaces = (
+            poorest and cost < running_cost(poorest) and cover - poorest.rate < (draft.sizing.needed or 0)
+        )
+        return backlog or bool(replaces)
+    # Waiting work costs as much later. Only a machine that the market beats should leave it to others.
+    tuning = draft.policy.tuning
+    poor = backlog and tuning.replace_poor and draft.offers_under(cost, tuning.steady_horizon)
+    return backlog and demand.target_per_hour is None and not poor
 
 
 def release_parked(draft: Draft) -> None:
     """Destroys what has paid as much for its disk as a new start would cost, and starts that never came."""
-    for instance in list(draft.state.instances.values()):
-        if instance.stage not in (Stage.STOPPED, Stage.QUEUED):
-            continue
+    for instance in draft.at_rest:
         idle = draft.state.now - instance.stage_since
-        if idle < draft.policy.safety.long_stopped:
+        if idle < draft.policy.safety.long_stopped or instance.id not in draft.state.instances:
             continue
         if instance.stage is Stage.QUEUED:
             why = f"It has waited {rough_duration(idle)} for its GPU"
@@ -53,8 +66,10 @@ def release_parked(draft: Draft) -> None:
 
 
 def release_duplicates(draft: Draft) -> None:
-    labels = Counter(instance.rental.label for instance in draft.state.instances.values())
-    for instance in [i for i in draft.state.instances.values() if labels[i.rental.label] > 1]:
+    labels = [instance.rental.label for instance in draft.state.instances.values()]
+    if len(set(labels)) == len(labels):
+        return
+    for instance in list(draft.state.instances.values()):
         twins = [
             i for i in draft.state.instances.values() if i.rental.label == instance.rental.label and i.staying
         ]
@@ -63,38 +78,22 @@ def release_duplicates(draft: Draft) -> None:
             draft.remove(instance, Action.DESTROY, ground, f"It duplicates instance {keep.id}")
 
 
-def release_uneconomic(draft: Draft) -> None:
-    """For what cannot wait to become surplus: a crawling download, or a cost over max_cost_per_proof."""
-    cap = draft.policy.limits.max_cost_per_proof
-    for instance in [draft.state.instances[id] for id in draft.supplies]:
-        speed, cost = instance.download_mbps, running_cost(instance)
-        if speed and speed < SLOW_SHARE * instance.host.download_mbps:
-            why = f"It downloads at {speed:.0f} of {instance.host.download_mbps:.0f} Mbit/s"
-        elif cap is not None and instance.measured_rate is not None and cost > cap:
-            why = f"It costs ${cost:.4f} a {draft.policy.workload.unit}, over the limit of ${cap:.4f}"
-        else:
-            continue
-        state, ground = draft.state, Ground.UNECONOMIC
-        last_ones = instance.stage is Stage.SERVING and len(draft.supplies) <= draft.minimum
-        if last_ones or trips_breaker(state, instance, ground, draft.policy):
-            continue
-        if draft.ground(instance, Action.DESTROY) is ground:
-            draft.remove(instance, Action.DESTROY, ground, why)
-            return
-
-
 def _worth(instance: Instance) -> tuple[bool, float]:
     return bool(instance.worker and instance.worker.holds_intake), -running_cost(instance)
 
 
 def _worth_parking_for(draft: Draft, instance: Instance) -> float:
     """How long its disk may be paid for before that has eaten what starting it again would save."""
+    tuning, host, demand = draft.policy.tuning, instance.host, draft.state.demand
+    if not tuning.stop_idle:
+        return 0.0
     if draft.offers:
         per_job = draft.offers[0].cost_per_proof - running_cost(instance)
-        saves = per_job * instance.rate * draft.policy.tuning.horizon / HOUR
+        saves = per_job * instance.rate * tuning.horizon / HOUR
     else:
-        saves = draft.appraiser.entry_cost(instance.host, draft.appraiser.startup(instance.host))
-    disk = instance.cost_per_hour if instance.stage is Stage.STOPPED else instance.host.disk_per_hour
+        saves = draft.appraiser.entry_cost(host, draft.appraiser.startup(host))
     if not saves > 0:
         return 0.0
-    return RESUME_CHANCE * saves / disk * HOUR if disk else math.inf
+    if not host.disk_per_hour or (demand and demand.arriving_later):
+        return DAY
+    return min(RESUME_CHANCE * saves / host.disk_per_hour * HOUR, DAY)

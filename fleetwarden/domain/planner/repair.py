@@ -4,13 +4,13 @@ from fleetwarden.domain.actions import Action
 from fleetwarden.domain.faults import failure_of, is_fleet_failure
 from fleetwarden.domain.instances import Instance
 from fleetwarden.domain.planner.draft import Draft
-from fleetwarden.domain.planner.growth import reason_to_add
+from fleetwarden.domain.planner.growth import launch_best, reason_to_add
 from fleetwarden.domain.state import Fault
 
 
 def mend(draft: Draft) -> None:
     """A restart keeps the disk and costs minutes, so it comes first wherever it can help."""
-    for instance in list(draft.state.instances.values()):
+    for instance in [i for i in draft.state.instances.values() if i.diagnosis]:
         failure = failure_of(instance)
         if failure is None or is_fleet_failure(draft.state, instance):
             continue
@@ -30,10 +30,8 @@ def try_after_fault(draft: Draft, fault: Fault) -> None:
         if is_fleet_failure(draft.state, instance) and _may_restart(draft, instance):
             draft.restart(instance, why)
             return
-    if affected or reason_to_add(draft, None):
-        for offer in draft.offers:
-            if draft.launch(offer, why) is None:
-                return
+    if affected or reason_to_add(draft, 0.0):
+        launch_best(draft, why)
 
 
 def _may_restart(draft: Draft, instance: Instance) -> bool:

@@ -7,7 +7,7 @@ from fleetwarden.domain.actions import Action, Outcome, Permit, Result, Ruling
 from fleetwarden.domain.conversation import Turn
 from fleetwarden.domain.gate import rule
 from fleetwarden.domain.health import Diagnosis, DiagnosisRequest, Finding, Probe, Scope, Verdict
-from fleetwarden.domain.market import Rental
+from fleetwarden.domain.market import Offer, Rental
 from fleetwarden.domain.messages import (
     GateRequest,
     Observation,
@@ -26,6 +26,8 @@ from fleetwarden.sim.world import World
 
 ROUND = 5 * MINUTE
 
+Planner = Callable[[FleetState, Sequence[Offer], Policy], Plan]
+
 _DEAD = Finding(Verdict.FAILED, "the host has failed", Scope.INSTANCE, "host", True, ("simulated fault",))
 _HEALTHY = Finding(Verdict.HEALTHY, "it is serving")
 _PROGRESSING = Finding(Verdict.PROGRESSING, "it is starting")
@@ -33,9 +35,10 @@ _AT_REST = Finding(Verdict.UNKNOWN, "it is stopped")
 
 
 class DirectEffects:
-    def __init__(self, world: World, policy: Policy) -> None:
+    def __init__(self, world: World, policy: Policy, planner: Planner = review) -> None:
         self._world = world
         self._policy = policy
+        self._planner = planner
         self._numbers = count(1)
 
     async def observe(self, request: ObserveRequest) -> Observation:
@@ -51,7 +54,7 @@ class DirectEffects:
         )
 
     async def plan(self, state: FleetState) -> Plan:
-        return review(state, tuple(self._world.market.offers.values()), self._policy)
+        return self._planner(state, tuple(self._world.market.offers.values()), self._policy)
 
     async def diagnose(self, requests: Sequence[DiagnosisRequest]) -> Sequence[Diagnosis]:
         now, nodes = self._world.now, self._world.nodes

@@ -4,29 +4,31 @@ import asyncio
 from dataclasses import replace
 
 from fleetwarden.domain.policy import Policy
+from fleetwarden.domain.review import review
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.units import HOUR
 from fleetwarden.profiles import load_profile
 from fleetwarden.round import Store, play_round
-from fleetwarden.sim.backtest.effects import ROUND, DirectEffects
+from fleetwarden.sim.backtest.ablations import WHOLE, Ablation
+from fleetwarden.sim.backtest.effects import ROUND, DirectEffects, Planner
 from fleetwarden.sim.backtest.outcome import TAIL, Score, sample, score, world_for
 from fleetwarden.sim.backtest.trace import Trace
 from fleetwarden.sim.world import World
 
 BREAKER_RESET_AFTER = 8 * HOUR
-ABLATIONS: dict[str, str] = {}
 
 
 def default_policy() -> Policy:
     return Policy("backtest", load_profile("cuzk").workload())
 
 
-def play_product(trace: Trace, seed: int, policy: Policy, without: str = "") -> Score:
-    return asyncio.run(play_on(world_for(trace, seed), policy, trace.seconds + TAIL))
+def play_product(trace: Trace, seed: int, policy: Policy, ablation: Ablation = WHOLE) -> Score:
+    policy = replace(policy, tuning=policy.tuning.model_copy(update=ablation.tuning))
+    return asyncio.run(play_on(world_for(trace, seed), policy, trace.seconds + TAIL, ablation.planner))
 
 
-async def play_on(world: World, policy: Policy, seconds: float) -> Score:
-    store, effects = Store(FleetState(policy.fleet_name)), DirectEffects(world, policy)
+async def play_on(world: World, policy: Policy, seconds: float, planner: Planner = review) -> Score:
+    store, effects = Store(FleetState(policy.fleet_name)), DirectEffects(world, policy, planner)
     samples, resets, elapsed = [], 0, 0.0
     while elapsed < seconds:
         latched_at = store.state.breaker_latched_at

@@ -9,9 +9,10 @@ from multiprocessing import get_context
 from statistics import fmean
 
 from fleetwarden.domain.policy import Policy
+from fleetwarden.sim.backtest.ablations import ABLATIONS, WHOLE, Ablation
 from fleetwarden.sim.backtest.baseline import Renting, play_baseline
 from fleetwarden.sim.backtest.outcome import Score, floor_cost, mean_score
-from fleetwarden.sim.backtest.product import ABLATIONS, default_policy, play_product
+from fleetwarden.sim.backtest.product import default_policy, play_product
 from fleetwarden.sim.backtest.scalers import Keda, Scaler, SkyPilot
 from fleetwarden.sim.backtest.sweep import FIXED, KEDA, SKYPILOT, Setting, Space, Sweep, rank
 from fleetwarden.sim.backtest.trace import Trace
@@ -44,8 +45,8 @@ class Table:
         return ratios
 
 
-def _ours(without: str, trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
-    return Row(mean_score([play_product(trace, seed, policy, without) for seed in seeds]))
+def _ours(ablation: Ablation, trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
+    return Row(mean_score([play_product(trace, seed, policy, ablation) for seed in seeds]))
 
 
 def _stock(scaler: Callable[[], Scaler], trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
@@ -60,7 +61,7 @@ def _tuned(space: Space, picker: bool, trace: Trace, seeds: Sequence[int], polic
 Player = Callable[[Trace, Sequence[int], Policy], Row]
 
 STANDARD: Mapping[str, Player] = {
-    OURS: partial(_ours, ""),
+    OURS: partial(_ours, WHOLE),
     "keda": partial(_stock, Keda),
     "skypilot": partial(_stock, SkyPilot),
     "keda-tuned": partial(_tuned, KEDA, False),
@@ -71,7 +72,7 @@ STANDARD: Mapping[str, Player] = {
 }
 PLAYERS: Mapping[str, Player] = {
     **STANDARD,
-    **{f"without-{idea}": partial(_ours, idea) for idea in ABLATIONS},
+    **{f"without-{idea}": partial(_ours, ablation) for idea, ablation in ABLATIONS.items()},
 }
 
 

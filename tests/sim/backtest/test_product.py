@@ -1,0 +1,69 @@
+"""The planner in a closed loop with the real round and gate."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from fleetwarden.domain.demand import Demand
+from fleetwarden.domain.state import FleetState
+from fleetwarden.domain.units import DAY, HOUR
+from fleetwarden.round import Store, play_round
+from fleetwarden.sim.backtest.effects import ROUND, DirectEffects
+from fleetwarden.sim.backtest.outcome import TAIL, world_for
+from fleetwarden.sim.backtest.product import default_policy, play_on
+from fleetwarden.sim.backtest.trace import Trace, synthetic
+from fleetwarden.sim.demand import demand_of
+from fleetwarden.sim.world import World
+
+POLICY = default_policy()
+
+
+async def play(world, seconds, source=demand_of):
+    class Effects(DirectEffects):
+        async def observe(self, request):
+            return replace(await super().observe(request), demand=source(world))
+
+    store, effects, records = Store(FleetState(POLICY.fleet_name)), Effects(world, POLICY), []
+    for _ in range(int(seconds / ROUND)):
+        records.append(await play_round(store, effects))
+        world.advance_to(world.now + ROUND)
+    return records
+
+
+def refusals(records):
+    return [step for record in records for step in record.steps if step.result == "refused"]
+
+
+@pytest.mark.parametrize("seed", [7, 8])
+async def test_a_queue_is_served_on_time_without_losing_work_or_a_refusal(seed):
+    trace = synthetic(seed, days=2)
+    world = world_for(trace, seed)
+    records = await play(world, trace.seconds + TAIL)
+    assert world.books.on_time >= 0.95 * trace.jobs
+    assert (world.books.lost, refusals(records)) == (0, [])
+    assert not [node for node in world.nodes.values() if node.serving(world.now)]
+
+
+async def test_a_flood_stays_within_the_limits():
+    world = world_for(Trace.of("flood", [100] * 300), 7)
+    await play_on(world, POLICY, 8 * HOUR)
+    assert 9 < world.books.peak_cost_per_hour <= 10
+    assert world.books.peak_instances <= 20
+
+
+async def test_a_fixed_target_settles_just_above_it():
+    records = await play(World(7, faults=False), 12 * HOUR, lambda _: Demand(target_per_hour=500))
+    assert all(500 <= record.figures.serving < 650 for record in records[-60:])
+    assert refusals(records) == []
+
+
+async def test_a_capped_market_is_followed_up_and_down_without_flapping():
+    trace = Trace.of("market", [200 / 60] * 24 * 60 + [20 / 60] * 12 * 60)
+    world = World(7, trace.arrived_by, faults=False)
+    records = await play(world, 1.5 * DAY, lambda world: demand_of(world, market=True))
+    capacity = [record.figures.serving for record in records]
+    settled = capacity[int(18 * HOUR / ROUND) : int(DAY / ROUND)]
+    assert all(200 <= rate < 350 for rate in settled)
+    assert sum(abs(after - before) > 15 for before, after in pairwise(settled)) <= 2
+    assert 20 <= capacity[-1] < 120
