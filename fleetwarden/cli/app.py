@@ -29,6 +29,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     look.status,
     history.decisions,
     history.why,
+    history.report,
     history.audit,
     look.alerts,
     look.machines,

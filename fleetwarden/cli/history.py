@@ -1,5 +1,7 @@
 """Commands that read Temporal's history. None needs a worker."""
 
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +14,7 @@ from fleetwarden.cli.common import (
     JsonOption,
     print_json,
     run_async,
+    say,
 )
 from fleetwarden.errors import InputError
 
@@ -19,6 +22,10 @@ LimitOption = Annotated[
     int, typer.Option("--limit", "-n", metavar="N", min=1, help="How many rounds to show.")
 ]
 AllOption = Annotated[bool, typer.Option("--all", help="Also rounds in which nothing was decided.")]
+OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Only this long before the last round, such as 24h or 7d.")
+]
 
 
 def decisions(
@@ -75,6 +82,57 @@ def why(
             show_life(life, links, archive.runs_lost)
 
     run_async(show())
+
+
+def report(
+    output: OutputOption = Path("fleetwarden-report.html"),
+    since: SinceOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write an HTML page with charts of demand, capacity, spend and cost per proof."""
+    from fleetwarden.cli.link import open_fleet
+    from fleetwarden.history.archive import OLDER_RUNS_LOST, Archive
+    from fleetwarden.history.page import render_page
+    from fleetwarden.history.report import report_on
+    from fleetwarden.history.rounds import newest_rounds
+
+    seconds = None if since is None else _seconds(since)
+    # A report replaces the last one, and must not replace the configuration by a slip of the pen.
+    if output.suffix.lower() not in (".html", ".htm") and output.exists():
+        raise InputError(f"{output} exists, and is not an .html file. Name another with --output.")
+
+    async def write() -> None:
+        async with open_fleet(config, dry_run) as link:
+            archive = Archive(link.connection.client, link.fleet.workflow_id)
+            found = await report_on(newest_rounds(archive), seconds)
+        if found is None:
+            raise InputError("The fleet has not played a round yet. Start a worker with `fleetwarden run`.")
+        page = render_page(found, link.fleet.name, dry_run=link.fleet.dry_run, runs_lost=archive.runs_lost)
+        try:
+            output.write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {output}: {error.strerror}. Name another with --output."
+            ) from None
+        if as_json:
+            print_json({"output": output, **asdict(found.totals), "runs_lost": archive.runs_lost})
+            return
+        say(f"Wrote {output}: {found.totals.rounds} rounds in {found.totals.hours:.1f} h.")
+        if archive.runs_lost:
+            say(OLDER_RUNS_LOST, "yellow")
+
+    run_async(write())
+
+
+def _seconds(since: str) -> float:
+    from fleetwarden.domain.units import parse_duration
+
+    try:
+        return parse_duration(since)
+    except ValueError as error:
+        raise InputError(f"--since: {error}.") from None
 
 
 def audit(

@@ -63,13 +63,16 @@ def show_decisions(decisions: Sequence[Decision], runs_lost: bool) -> None:
         say("Nothing has been decided yet. `--all` shows the quiet rounds too.")
     for decision in reversed(decisions):
         _line(f"Round {decision.round}, {timestamp(decision.at)}: {DECIDERS[decision.decider]}", "bold")
-        rows = [("sums", cell(decision.arithmetic, "dim")), ("said", cell(decision.said, "italic"))]
+        rows = [
+            ("planner", cell(decision.arithmetic, "dim")),
+            ("model", cell(decision.said and f'"{decision.said}"', "italic")),
+        ]
         for step in decision.steps:
             rows += [(step.by or "?", cell(step_line(step), _style(step))), ("", cell(_reason(step), "dim"))]
-        grid = _grid()
+        grid = _grid(len("operator"))
         for label, text in [*rows, ("fleet", cell(decision.summary))]:
             if text.plain:
-                grid.add_row(cell(label.ljust(8), "dim"), text)
+                grid.add_row(cell(label, "dim"), text)
         out.print(Padding(grid, (0, 0, 1, 2), expand=False))
 
 
@@ -82,7 +85,7 @@ def show_life(life: Life, links: Links, runs_lost: bool) -> None:
         date, time = timestamp(moment.at).split()
         if date != day:
             _line(day := date, "bold")
-        grid = _grid()
+        grid = _grid(len(time))
         grid.add_row(cell(time, "dim"), Text("\n").join(_moment_lines(moment)))
         out.print(grid)
         if address := links.diagnosis(moment):
@@ -143,7 +146,7 @@ def _show_outcome(life: Life, links: Links) -> None:
     elif ending.step is None:
         _line(f"{name} was gone at {timestamp(ending.at)}. The fleet did not destroy it.", "bold")
     else:
-        by = f", as the {ending.step.by} asked" if ending.step.by else ""
+        by = f", as the {life.asked_by} asked" if life.asked_by else ""
         _line(f"{name} was {life.state} at {timestamp(ending.at)}{by}.", "bold")
         _line(f"Ground: {ending.step.ground}, {ending.step.why}")
     if evidence and (finding := evidence.finding):
@@ -152,7 +155,7 @@ def _show_outcome(life: Life, links: Links) -> None:
         for text in _finding_lines(finding):
             _line(text.plain, indent=2)
         _line(f"Evidence: {links.diagnosis(evidence)}", "dim")
-    _line(f"Run: {links.run((ending or life.moments[-1]).run_id)}", "dim")
+    _line(f"Run: {links.run(ending.run_id if ending else life.last_run_id)}", "dim")
 
 
 def _moment_lines(moment: Moment) -> list[Text]:
@@ -180,9 +183,9 @@ def _style(step: Step) -> str:
     return "bold" if step.action in DESTRUCTIVE else VERDICT_STYLES.get(step.result, "")
 
 
-def _grid() -> Table:
+def _grid(label_width: int) -> Table:
     grid = Table.grid(padding=(0, 1, 0, 0))
-    grid.add_column(no_wrap=True)
+    grid.add_column(width=label_width)
     grid.add_column(overflow="fold")
     return grid
 

@@ -46,7 +46,9 @@ class Life:
     state: str  # destroyed, stopped, gone or rented
     last_seen_at: float | None
     last_seen: str
+    last_run_id: str
     ending: Moment | None  # what put it in that state
+    asked_by: str  # for the ending. After a drain, whoever began that
     evidence: Moment | None  # the diagnosis behind the ending, or else the last one
     moments: tuple[Moment, ...]
 
@@ -100,13 +102,15 @@ class _Teller:
         self._host: Host | None = None
         self._state = "rented"
         self._ending: Moment | None = None
+        self._asked_by = ""
+        self._run_id = ""
         self._pinned = False
         self._seen: dict[str, str] = {"ssh": ""}
         self._seen_at: float | None = None
         self._read_until = 0.0
 
     def read(self, run: Run) -> None:
-        first, rounds = run.first_state(), rounds_of(run)
+        first, rounds, self._run_id = run.first_state(), rounds_of(run), run.run_id
         if not self._moments and (known := first.instances.get(self._id)):
             self._host, self._pinned = known.host, known.pinned
             text = "Already in the fleet where history begins"
@@ -134,7 +138,9 @@ class _Teller:
             self._state,
             self._seen_at,
             ", ".join(f"{kind} {value}" for kind, value in reversed(self._seen.items()) if value),
+            self._run_id,
             self._ending,
+            self._asked_by if self._ending and self._ending.step else "",
             diagnoses[-1] if diagnoses else None,
             _folded(self._moments),
         )
@@ -184,8 +190,11 @@ class _Teller:
         text = step_line(step)
         if permit and permit.then and step.result != REFUSED:
             text += f". It drains, to {permit.then} it"
+        # The warden only finishes what another began.
+        if step.ground and step.by != "warden" and took_effect(step):
+            self._asked_by = step.by
         moment = Moment(
-            each.fleet_time(deed.task.time),
+            self._not_earlier(deed.diagnosis.at if deed.diagnosis else each.fleet_time(deed.task.time)),
             REFUSED if step.result == REFUSED else step.action.value,
             text,
             each.number,
@@ -220,7 +229,11 @@ class _Teller:
         at, number = (
             (each.fleet_time(signal.time), each.number) if each else (signal.time, run.first_state().round)
         )
-        self._moments.append(Moment(at, kind, text, number, run.run_id))
+        self._moments.append(Moment(self._not_earlier(at), kind, text, number, run.run_id))
+
+    def _not_earlier(self, at: float) -> float:
+        """Times come from the worker's clock and from Temporal's, and history's order is the true one."""
+        return max(at, self._moments[-1].at) if self._moments else at
 
     def _change(self, each: Round, kind: str, value: str, text: str) -> None:
         if self._seen.get(kind) != value:
@@ -228,7 +241,7 @@ class _Teller:
             self._note(each, kind, text)
 
     def _note(self, each: Round, kind: str, text: str) -> None:
-        self._moments.append(Moment(each.at, kind, text, each.number, each.run_id))
+        self._moments.append(Moment(self._not_earlier(each.at), kind, text, each.number, each.run_id))
 
 
 def _folded(moments: Sequence[Moment]) -> tuple[Moment, ...]:

@@ -34,6 +34,7 @@ class Recording:
     workflow_id: str
     world: World
     records: list
+    costly: int  # the model drains it as uneconomic
     dead: int  # its GPU fails
     ordered: int  # pinned against the model's wish, unpinned, and then removed by a person
     vanished: int
@@ -87,7 +88,15 @@ async def record(temporal, folder):
             assert len(records) < 40
         settings = fleet.settings.fleet
     return Recording(
-        settings.name, settings.workflow_id, world, records, dead.id, ordered.id, vanished.id, cut_short.id
+        settings.name,
+        settings.workflow_id,
+        world,
+        records,
+        costly.id,
+        dead.id,
+        ordered.id,
+        vanished.id,
+        cut_short.id,
     )
 
 
