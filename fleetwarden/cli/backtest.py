@@ -98,7 +98,9 @@ def _show(table: "Table") -> None:
     from fleetwarden.sim.backtest.table import OURS
 
     trace = table.trace
-    say(f"{trace.name}: {trace.jobs:,} proofs in {trace.days:.3g} days, {len(table.seeds)} simulated markets")
+    say(
+        f"{trace.name}: {trace.jobs:,} proofs in {trace.days:.3g} days, simulated. Seeds: {len(table.seeds)}."
+    )
     headings = ("cost", "per 1,000", "x floor", "on time", "launches")
     grid = Grid(
         Column("policy", no_wrap=True), *(Column(h, justify="right") for h in headings), box=box.SIMPLE

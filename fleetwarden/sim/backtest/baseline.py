@@ -21,7 +21,7 @@ HOPELESS = 0.15  # of all jobs late, or of the rival's whole cost spent in exces
 
 @dataclass(frozen=True, slots=True)
 class Renting:
-    picker: bool = False  # our choice of offers in place of the cheapest
+    picker_horizon: float = 0.0  # of our choice of offers; zero rents the cheapest
     startup_deadline: float = SLOWEST_STARTUP
 
 
@@ -29,7 +29,9 @@ class Pool:
     """Keeps a number of replicas: rents, applies the health rule, and removes in the scaler's order."""
 
     def __init__(self, world: World, scaler: Scaler, renting: Renting, policy: Policy) -> None:
-        self._world, self._scaler, self._renting, self._policy = world, scaler, renting, policy
+        tuning = policy.tuning.model_copy(update={"horizon": renting.picker_horizon})
+        self._world, self._scaler, self._renting = world, scaler, renting
+        self._policy = replace(policy, tuning=tuning)
         self._shunned: set[int] = set()
         self._records: dict[int, TrackRecord] = {}
         self._appraiser: Appraiser | None = None
@@ -108,7 +110,7 @@ class Pool:
             and offer.host.price_per_hour <= hourly_room
             and offer.host.download_cost_per_gb * DOWNLOAD_GB <= daily_room
         ]
-        if not self._renting.picker:
+        if not self._renting.picker_horizon:
             return min(offers, key=lambda offer: offer.host.price_per_hour, default=None)
         self._learn()
         self._appraiser = self._appraiser or Appraiser(self._records, self._policy)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product, zip_longest
 from random import Random
 
@@ -29,6 +29,11 @@ class Space:
     first: Mapping[str, Sequence[int]]  # the grid that the search starts from
     tries: int
     build: Callable[[Setting, float], Scaler]  # from a setting and the world's step
+
+    def with_picker(self) -> "Space":
+        """With our choice of offers, over any of the horizons that the planner would use."""
+        axes = {**self.axes, "picker_horizon": (240, 480, 2880)}
+        return replace(self, axes=axes, first={**self.first, "picker_horizon": (480,)})
 
 
 def _keda(setting: Setting, step: float) -> Keda:
@@ -88,16 +93,8 @@ FIXED = Space(_SIZES | {"max": (20,)}, _WIDE_OPEN | {"min": (6, 4, 8, 3, 11, 2, 
 class Sweep:
     """Searches in 15-minute steps by varying the best settings so far, then plays the finalists in full."""
 
-    def __init__(
-        self, space: Space, picker: bool, trace: Trace, seeds: Sequence[int], policy: Policy
-    ) -> None:
-        self._space, self._picker, self._trace, self._seeds, self._policy = (
-            space,
-            picker,
-            trace,
-            seeds,
-            policy,
-        )
+    def __init__(self, space: Space, trace: Trace, seeds: Sequence[int], policy: Policy) -> None:
+        self._space, self._trace, self._seeds, self._policy = space, trace, seeds, policy
         self._rough: dict[tuple[int, ...], Score] = {}
         self._best: list[Score] = []  # of the cheapest punctual setting, by seed
 
@@ -143,27 +140,27 @@ class Sweep:
     def _best_in_full(self) -> tuple[Setting, Score]:
         """Rough steps misjudge a little, so a few are played, and then more until one is punctual."""
         played: list[tuple[Setting, Score]] = []
-        for setting in self._frontier()[: 2 * FINALISTS]:
+        for setting in self._finalists()[: 2 * FINALISTS]:
             if len(played) >= FINALISTS and any(score.on_time >= ON_TIME_TARGET for _, score in played):
                 break
             played.append((setting, mean_score([self._play(setting, seed, MINUTE) for seed in self._seeds])))
         return min(played, key=lambda pair: rank(pair[1]))
 
-    def _frontier(self) -> list[Setting]:
-        """Near the target or above it, each dearer and more punctual than the one before."""
+    def _finalists(self) -> list[Setting]:
+        """Of those near the target or above it, first the ones that are more punctual than any cheaper."""
         least = min(ON_TIME_TARGET, max(score.on_time for score in self._rough.values())) - NEAR_MISS
-        frontier = []
-        for values, score in sorted(self._rough.items(), key=lambda item: item[1].cost):
-            if score.on_time >= least and score.cost < math.inf:
-                frontier.append(self._named(values))
-                least = score.on_time + 0.001
-        return frontier
+        by_cost = {s.cost: v for v, s in self._rough.items() if s.on_time >= least and s.cost < math.inf}
+        frontier: list[Setting] = []
+        others: list[Setting] = []
+        for _, values in sorted(by_cost.items()):
+            on_time = self._rough[values].on_time
+            (frontier if on_time >= least else others).append(self._named(values))
+            least = max(least, on_time + 0.001)
+        return frontier + others
 
     def _play(self, setting: Setting, seed: int, step: float, to_beat: Score | None = None) -> Score:
-        scaler, renting = (
-            self._space.build(setting, step),
-            Renting(self._picker, setting["startup_deadline"] * MINUTE),
-        )
+        scaler = self._space.build(setting, step)
+        renting = Renting(setting.get("picker_horizon", 0) * MINUTE, setting["startup_deadline"] * MINUTE)
         return play_baseline(scaler, renting, self._trace, seed, self._policy, step=step, to_beat=to_beat)
 
 

@@ -53,8 +53,8 @@ def _stock(scaler: Callable[[], Scaler], trace: Trace, seeds: Sequence[int], pol
     return Row(mean_score([play_baseline(scaler(), Renting(), trace, seed, policy) for seed in seeds]))
 
 
-def _tuned(space: Space, picker: bool, trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
-    setting, score = Sweep(space, picker, trace, seeds, policy).best()
+def _tuned(space: Space, trace: Trace, seeds: Sequence[int], policy: Policy) -> Row:
+    setting, score = Sweep(space, trace, seeds, policy).best()
     return Row(score, setting)
 
 
@@ -64,11 +64,11 @@ STANDARD: Mapping[str, Player] = {
     OURS: partial(_ours, WHOLE),
     "keda": partial(_stock, Keda),
     "skypilot": partial(_stock, SkyPilot),
-    "keda-tuned": partial(_tuned, KEDA, False),
-    "skypilot-tuned": partial(_tuned, SKYPILOT, False),
-    "keda-tuned-picker": partial(_tuned, KEDA, True),
-    "skypilot-tuned-picker": partial(_tuned, SKYPILOT, True),
-    "fixed": partial(_tuned, FIXED, True),
+    "keda-tuned": partial(_tuned, KEDA),
+    "skypilot-tuned": partial(_tuned, SKYPILOT),
+    "keda-tuned-picker": partial(_tuned, KEDA.with_picker()),
+    "skypilot-tuned-picker": partial(_tuned, SKYPILOT.with_picker()),
+    "fixed": partial(_tuned, FIXED.with_picker()),
 }
 PLAYERS: Mapping[str, Player] = {
     **STANDARD,

@@ -1,0 +1,51 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from fleetwarden.cli.backtest import backtest
+from fleetwarden.errors import InputError
+
+
+@pytest.fixture
+def run(tmp_path):
+    trace = tmp_path / "half a day.csv"
+    trace.write_text("minute,arrivals\n" + "".join(f"{minute},10\n" for minute in range(0, 720, 5)))
+    app = typer.Typer()
+    app.command()(backtest)
+    common = ["--trace", str(trace), "--seeds", "1"]
+    return lambda *more: CliRunner().invoke(app, [*common, *more], catch_exceptions=False).stdout
+
+
+def test_json_has_the_floor_the_policies_and_their_ratio(run):
+    document = json.loads(
+        run("--json", "--mean-per-hour", "60", "--policy", "fleetwarden", "--policy", "KEDA")
+    )
+    ours, keda = document["policies"]["fleetwarden"], document["policies"]["keda"]
+    assert document["proofs"] == 720
+    assert document["ratios"] == {"stock": pytest.approx(ours["cost"] / keda["cost"], abs=0.002)}
+    for row in document["policies"].values():
+        assert row["cost"] > document["floor"] > 0
+        assert 0.95 <= row["on_time"] <= 1
+
+
+def test_the_table_is_printed_and_the_plot_drawn(run, tmp_path):
+    printed = run("--policy", "without-records", "--plot", str(tmp_path / "plot.png"))
+    assert "1,440 proofs" in printed and "without-records" in printed and "floor" in printed
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--policy", "hpa"), "Choose from fleetwarden"),
+        (("--mean-per-hour", "0"), "above 0"),
+        (("--mean-per-hour", "nan"), "above 0"),
+        (("--plot", "plot.docx"), r"\.png"),
+        (("--plot", "no/such/folder/plot.png"), "folder"),
+    ],
+)
+def test_a_bad_option_is_refused_before_the_run(run, arguments, message):
+    with pytest.raises(InputError, match=message):
+        run(*arguments)
