@@ -15,6 +15,7 @@ from fleetwarden.cli.common import (
     print_json,
     run_async,
     say,
+    tell,
 )
 from fleetwarden.errors import InputError
 
@@ -62,6 +63,7 @@ def why(
     """Tell an instance's life, with the evidence behind what was done to it."""
     from fleetwarden.cli.history_views import Links, life_document, show_life
     from fleetwarden.cli.link import open_fleet
+    from fleetwarden.clients.temporal import worker_is_polling
     from fleetwarden.history.archive import OLDER_RUNS_LOST, Archive
     from fleetwarden.history.life import life_of
 
@@ -69,6 +71,7 @@ def why(
         async with open_fleet(config, dry_run) as link:
             archive = Archive(link.connection.client, link.fleet.workflow_id)
             life, links = await life_of(archive, instance_id), Links(link)
+            served = await worker_is_polling(link.connection.client, link.fleet.workflow_id)
         if life is None:
             hint = (
                 OLDER_RUNS_LOST if archive.runs_lost else "`fleetwarden status` and `decisions` show the ids."
@@ -80,6 +83,8 @@ def why(
             print_json(life_document(life, links) | {"runs_lost": archive.runs_lost})
         else:
             show_life(life, links, archive.runs_lost)
+        if link.connection.embedded and not served:
+            tell("The links open only while `fleetwarden run` keeps the embedded Temporal up.")
 
     run_async(show())
 

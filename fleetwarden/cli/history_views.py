@@ -151,10 +151,14 @@ def _show_outcome(life: Life, links: Links) -> None:
         _line(f"Ground: {ending.step.ground}, {ending.step.why}")
     if evidence and (finding := evidence.finding):
         style = VERDICT_STYLES.get(finding.verdict, "")
-        _line(f"Diagnosis at {timestamp(evidence.at)}: {finding.verdict}, {finding.cause}", style)
+        title = "Diagnosis" if ending and ending.step else "Last diagnosis"
+        _line(f"{title} at {timestamp(evidence.at)}: {finding.verdict}, {finding.cause}", style)
         for text in _finding_lines(finding):
             _line(text.plain, indent=2)
         _line(f"Evidence: {links.diagnosis(evidence)}", "dim")
+    calls = [moment for moment in life.moments if moment.step and moment.kind != Action.DIAGNOSE]
+    if ending is None and calls:
+        _line(f"Last call, at {timestamp(calls[-1].at)}: {calls[-1].text}")
     _line(f"Run: {links.run(ending.run_id if ending else life.last_run_id)}", "dim")
 
 
@@ -162,7 +166,7 @@ def _moment_lines(moment: Moment) -> list[Text]:
     step = moment.step
     lines = [cell(moment.text, _style(step) if step else "")]
     if moment.since is not None:
-        lines[0].append(f" ({moment.times} times since {timestamp(moment.since)})", "dim")
+        lines[0].append(f" (the last of {moment.times} alike since {timestamp(moment.since)})", "dim")
     if step and (asked := ", ".join(filter(None, (step.by and f"by the {step.by}", _reason(step))))):
         lines.append(cell(asked, "dim"))
     return lines + (_finding_lines(moment.finding) if moment.finding else [])

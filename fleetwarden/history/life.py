@@ -9,6 +9,7 @@ from fleetwarden.domain.actions import Action, Permit, Result
 from fleetwarden.domain.health import Finding, Probe
 from fleetwarden.domain.market import Host, Rental
 from fleetwarden.domain.messages import Observation, Step
+from fleetwarden.domain.observing import STALE_LISTING
 from fleetwarden.domain.story import step_line
 from fleetwarden.history.archive import Archive
 from fleetwarden.history.rounds import (
@@ -61,7 +62,9 @@ async def life_of(archive: Archive, instance_id: int) -> Life | None:
         first = run.first_state()
         labels |= _labels(run, instance_id)
         pending = any(x.instance_id == instance_id or x.label in labels for x in first.launches)
-        inherited = pending or instance_id in first.instances
+        # A destroyed instance may still be listed in the next run.
+        departed = any(departure.instance_id == instance_id for departure in first.departures)
+        inherited = pending or departed or instance_id in first.instances
         if labels or inherited or runs:
             runs.append(run)
             if not inherited:
@@ -121,7 +124,7 @@ class _Teller:
             events += [(d.task.event_id, d.task.time, partial(self._deed, d, each)) for d in each.deeds()]
         for _, time, tell in sorted(events, key=lambda event: event[0]):
             # A run that was reset shares its first events with the run before it.
-            if time > self._read_until and self._state not in ("destroyed", "gone"):
+            if time > self._read_until:
                 tell()
         self._read_until = max([self._read_until, *(time for _, time, _ in events)])
 
@@ -150,9 +153,14 @@ class _Teller:
         if result is None or str(self._id).encode() not in result:
             return
         observation = decode(result, Observation)
-        if self._id in observation.gone:
+        if self._id in observation.gone and not self._is_over():
             self._gone(each)
         elif rental := _rental(observation, self._id):
+            if self._is_over():
+                if each.at - self._moments[-1].at <= STALE_LISTING:
+                    return
+                self._state, self._ending = "rented", None
+                self._note(each, "adopted", "The provider lists it again")
             self._host, self._seen_at = rental.host, each.at
             if not self._moments:
                 self._note(each, "adopted", f"Adopted: it bears this fleet's label, {rental.label}")
@@ -160,6 +168,9 @@ class _Teller:
             self._change(each, "status", rental.status, f"The provider says: {rental.status}{message}")
             if probe := observation.probes.get(self._id):
                 self._probe(each, probe)
+
+    def _is_over(self) -> bool:
+        return self._state in ("destroyed", "gone")
 
     def _probe(self, each: Round, probe: Probe) -> None:
         if probe.error:
@@ -187,16 +198,13 @@ class _Teller:
             self._host = permit.offer.offer.host
         elif step.instance_id != self._id or not self._moments:
             return
-        text = step_line(step)
-        if permit and permit.then and step.result != REFUSED:
-            text += f". It drains, to {permit.then} it"
         # The warden only finishes what another began.
         if step.ground and step.by != "warden" and took_effect(step):
             self._asked_by = step.by
         moment = Moment(
             self._not_earlier(deed.diagnosis.at if deed.diagnosis else each.fleet_time(deed.task.time)),
             REFUSED if step.result == REFUSED else step.action.value,
-            text,
+            step_line(step),
             each.number,
             each.run_id,
             step,
@@ -212,7 +220,7 @@ class _Teller:
             self._state, self._ending = "rented", None
 
     def _signal(self, signal: Signal, run: Run, rounds: Sequence[Round]) -> None:
-        if not self._moments:
+        if not self._moments or self._is_over():
             return
         if order := signal.order_for(self._id):
             how = "shut the fleet down" if signal.name == "close" else f"ordered: {order.action} it"

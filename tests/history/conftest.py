@@ -40,6 +40,11 @@ class Recording:
     vanished: int
     cut_short: int  # the fleet is terminated in the middle of its destroy
 
+    @property
+    def launched(self):
+        """In the second run."""
+        return next(node for node in self.world.nodes.values() if "earlier" not in node.label)
+
 
 async def record(temporal, folder):
     world, wishes, records = World(arrivals=per_hour(20), faults=False), [], []
@@ -60,7 +65,8 @@ async def record(temporal, folder):
         await fleet.handle.signal(name, args=arguments)
         records.append(await fleet.handle.execute_update(FleetWorkflow.round))
 
-    async with running(temporal, folder, world, script=model, demand={"min_instances": 6}) as fleet:
+    config = {"demand": {"min_instances": 6}, "limits": {"max_cost_per_proof": 0.016}}
+    async with running(temporal, folder, world, script=model, **config) as fleet:
         costly, dead, ordered, vanished, cut_short, *_ = rent(fleet, 7)
         wishes += [use(("destroy_instance", {"instance_id": costly.id})), say("That one costs too much.")]
         records += await play(fleet, 1)
@@ -80,10 +86,9 @@ async def record(temporal, folder):
         await terminate_during_destroy(fleet, cut_short.id)
 
         await start_fleet(temporal, fleet.settings.fleet)
+        removed = len(world.books.removals)
         await signal("override", "demand.min_instances", "1")
-        while not any(
-            step.ground == "surplus" and step.action != "cordon" for step in steps(records, None, "done")
-        ):
+        while len(world.books.removals) == removed:
             records += await play(fleet, 1)
             assert len(records) < 40
         settings = fleet.settings.fleet

@@ -1,12 +1,14 @@
 """`decisions` and `why`, through the command line."""
 
+import json
+
 import httpx
+import pytest
 
 from fleetwarden.history.archive import Archive
 from fleetwarden.history.decisions import newest_decisions
 from fleetwarden.history.life import life_of, tell_life
 from fleetwarden.history.rounds import ROUND_ACTIVITIES
-from tests.harness import steps
 from tests.history.conftest import MARKUP
 
 
@@ -94,9 +96,9 @@ def test_a_drained_instance_is_put_down_to_whoever_began_the_drain(command, reco
 
 
 def test_why_gives_a_launch_with_its_reason(command, recording):
-    launch = steps(recording.records, "launch", "done")[0]
-    life = command("why", launch.instance_id, "--json").json
-    assert (kinds(life)[0], life["moments"][0]["step"]["reason"]) == ("launch", launch.reason)
+    launch = command("why", recording.launched.id, "--json").json["moments"][0]
+    assert (launch["kind"], launch["step"]["by"]) == ("launch", "model")
+    assert f"reason: {launch['step']['reason']}" in command("why", recording.launched.id).words
 
 
 def test_gone_by_itself_is_told_from_a_destroy_whose_reply_was_lost(command, recording):
@@ -118,7 +120,7 @@ def test_outside_text_stays_text_in_the_terminal(command, recording):
 
 
 async def test_a_launch_whose_reply_was_lost_is_found_by_its_label(recording, temporal):
-    node = recording.world.nodes[steps(recording.records, "launch", "done")[0].instance_id]
+    node = recording.launched
     runs = [run async for run in Archive(temporal.client, recording.workflow_id).runs(ROUND_ACTIVITIES)][::-1]
     for run in runs:
         run.activities[:] = [task for task in run.activities if task.name != "announce"]
@@ -126,6 +128,15 @@ async def test_a_launch_whose_reply_was_lost_is_found_by_its_label(recording, te
             task.result = None if task.name == "launch" else task.result
     first = tell_life(runs, node.id, {node.label}).moments[0]
     assert (first.kind, first.step.result) == ("launch", "unknown")
+
+
+@pytest.mark.parametrize(("later", "state"), [(0, "destroyed"), (3600, "rented")])
+async def test_a_stale_listing_revives_nothing_and_a_lasting_one_is_told(recording, temporal, later, state):
+    runs = [run async for run in Archive(temporal.client, recording.workflow_id).runs(ROUND_ACTIVITIES)][::-1]
+    first, *_, last = (task for run in runs for task in run.activities if task.name == "observe")
+    destroyed_at = tell_life(runs, recording.ordered, set()).ending.at
+    last.result = json.dumps(json.loads(first.result) | {"at": destroyed_at + later}).encode()
+    assert tell_life(runs, recording.ordered, set()).state == state
 
 
 class CountingArchive(Archive):
@@ -140,5 +151,5 @@ class CountingArchive(Archive):
 async def test_the_walk_stops_as_soon_as_it_has_enough(recording, temporal):
     for_decisions, for_life = (CountingArchive(temporal.client, recording.workflow_id) for _ in range(2))
     await newest_decisions(for_decisions, 1)
-    await life_of(for_life, steps(recording.records, "launch", "done")[0].instance_id)
+    await life_of(for_life, recording.launched.id)
     assert (for_decisions.fetched, for_life.fetched) == (1, 2)
