@@ -14,6 +14,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import set_tracer_provider
 from temporalio.worker import Interceptor
 
@@ -59,10 +60,10 @@ def tracer_provider(resource: Resource) -> TracerProvider:
 
 
 def round_tracing(provider: TracerProvider) -> RoundTracing:
-    return RoundTracing(
-        provider.get_tracer("fleetwarden"),
-        lambda trace_id: provider.sampler.should_sample(None, trace_id, "round").decision.is_sampled(),
-    )
+    def is_sampled(trace_id: int) -> bool:
+        return provider.sampler.should_sample(None, trace_id, "round").decision is Decision.RECORD_AND_SAMPLE
+
+    return RoundTracing(provider.get_tracer("fleetwarden"), is_sampled)
 
 
 class _Ids(RandomIdGenerator):

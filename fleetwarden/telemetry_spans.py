@@ -38,7 +38,7 @@ def traced_round(number: int) -> Iterator[None]:
     trace_id = _hashed(f"{info.run_id} round {number}", 16)
     flags = TraceFlags(TraceFlags.SAMPLED if tracing.is_sampled(trace_id) else TraceFlags.DEFAULT)
     ids = SpanContext(trace_id, _hashed(f"root of {trace_id}", 8), False, flags)
-    attributes = {"fleetwarden.round": number, **_where(info.workflow_id, info.run_id)}
+    attributes: dict[str, str | int] = {"fleetwarden.round": number, **_where(info.workflow_id, info.run_id)}
     span = _WorkflowSpan(tracing.tracer, "round", ids, None, workflow.time_ns(), attributes)
     _parent.set(ids)
     yield  # no `finally`: a workflow that leaves the worker's cache has not ended its round
