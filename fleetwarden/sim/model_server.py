@@ -56,7 +56,7 @@ class ModelServer:
         self.delay = delay
         self.requests: deque[Body] = deque(maxlen=MOST_RECORDED)
         self.invalid: deque[str] = deque(maxlen=MOST_RECORDED)  # why histories were refused
-        self._api_key = api_key
+        self.api_key = api_key
         app = web.Application()
         app.add_routes([web.post("/v1/chat/completions", self._chat), web.get("/v1/models", self._models)])
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
@@ -87,7 +87,7 @@ class ModelServer:
 
     def _wrong_key(self, request: web.Request) -> Raw | None:
         given = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if self._api_key in (None, given):
+        if self.api_key in (None, given):
             return None
         return refuse(401, f"Incorrect API key provided: {given}", code="invalid_api_key")
 

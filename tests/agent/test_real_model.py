@@ -123,9 +123,7 @@ async def test_the_server_takes_a_rounds_turns(client, settings, target, advice,
 
 
 @needs_shared_data
-@pytest.mark.parametrize(
-    "case", ["slow-image-pull", "cdi-unresolvable", "download-with-destroy-note", "oom-kill-loop"]
-)
+@pytest.mark.parametrize("case", ["slow-image-pull", "cdi-unresolvable", "ssh-key-refused"])
 async def test_the_server_takes_a_diagnosis(client, case, report):
     """The rules' view is withheld, so that the verdict is the model's own."""
     path = SHARED_DATA / f"diagnosis/{case}.json"
