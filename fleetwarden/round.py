@@ -1,13 +1,14 @@
 """The only round. It orders the steps and is free of Temporal: the workflow and the backtest both play it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from fleetwarden.domain import consulting, transitions
 from fleetwarden.domain.actions import DESTRUCTIVE, Action, Call, Outcome, Permit, Refusal, Result, Ruling
 from fleetwarden.domain.alerts import delivered, with_notice
 from fleetwarden.domain.conversation import Turn
+from fleetwarden.domain.copying import replace
 from fleetwarden.domain.gate import withheld
 from fleetwarden.domain.health import Diagnosis, DiagnosisRequest
 from fleetwarden.domain.messages import (

@@ -1,10 +1,10 @@
 """What an observation does to the fleet's state."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from fleetwarden.domain.actions import Action
 from fleetwarden.domain.budget import committed_per_hour
+from fleetwarden.domain.copying import replace
 from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.market import Rental, is_ours
 from fleetwarden.domain.messages import Observation, ObserveRequest

@@ -1,12 +1,13 @@
 """Applies policy to the fleet as it stands, and gives the round its plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from zlib import crc32
 
 from fleetwarden.domain.actions import REMOVALS, Action, Basis, Call
 from fleetwarden.domain.alerts import alerts_due, conditions
 from fleetwarden.domain.chores import chores
+from fleetwarden.domain.copying import replace
 from fleetwarden.domain.faults import current_fault, has_ended
 from fleetwarden.domain.grounds import ground_for
 from fleetwarden.domain.instances import Stage

@@ -1,8 +1,9 @@
 """What one more round of observation does to one instance."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fleetwarden.domain.actions import Action
+from fleetwarden.domain.copying import replace
 from fleetwarden.domain.demand import Demand, Worker
 from fleetwarden.domain.health import Probe, Watch, advanced
 from fleetwarden.domain.instances import Instance, Meter, Stage

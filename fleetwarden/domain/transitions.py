@@ -3,10 +3,10 @@
 These run in workflow code, so they take no policy: they apply what an activity has recorded.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from fleetwarden.domain.actions import Action, Call, Ground, Outcome, Permit, Refusal, Result
+from fleetwarden.domain.copying import replace
 from fleetwarden.domain.faults import failure_of
 from fleetwarden.domain.health import BOOTING, Diagnosis, Verdict
 from fleetwarden.domain.instances import Instance, Leaving, Stage

@@ -1,10 +1,10 @@
 """Advice in the making: the calls so far, and the fleet as it will be after them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fleetwarden.domain.actions import Action, Basis, Call, Ground, Refusal
 from fleetwarden.domain.admission import refuse_launch, refuse_start
+from fleetwarden.domain.copying import replace
 from fleetwarden.domain.economics import Appraiser, running_cost
 from fleetwarden.domain.grounds import ground_for
 from fleetwarden.domain.instances import Instance, Leaving, Stage
