@@ -1,5 +1,6 @@
 """The steps of a diagnosis: collect evidence, judge it, let the model look, check the citations."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from temporalio import activity
@@ -52,7 +53,8 @@ class Diagnostics:
     @activity.defn
     async def apply_rules(self, snapshot: Snapshot) -> Finding:
         profile = self._services.profile
-        return reconcile(judge(snapshot, profile), None, snapshot, profile)
+        # In a thread, since hostile logs can take seconds to read and heartbeats must go on.
+        return await asyncio.to_thread(lambda: reconcile(judge(snapshot, profile), None, snapshot, profile))
 
     @activity.defn
     async def investigate(self, case: Case) -> InquiryStep:
@@ -74,4 +76,5 @@ class Diagnostics:
 
     @activity.defn
     async def check_citations(self, case: Case) -> Finding:
-        return reconcile(case.by_rules, case.by_model, case.snapshot, self._services.profile)
+        profile = self._services.profile
+        return await asyncio.to_thread(reconcile, case.by_rules, case.by_model, case.snapshot, profile)

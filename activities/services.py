@@ -62,7 +62,8 @@ class Services:
 def vast_client(settings: Settings, secrets: Secrets, clock: Clock, *, read_only: bool) -> VastClient:
     if secrets.vast_api_key is None:
         raise InputError("VAST_API_KEY is not set. Create a key in vast.ai's console, and export it.")
-    return VastClient(settings.vast, secrets.vast_api_key.get_secret_value(), clock, read_only=read_only)
+    key, redact = secrets.vast_api_key.get_secret_value(), Redactor(secrets.values())
+    return VastClient(settings.vast, key, clock, read_only=read_only, redact=redact)
 
 
 def model_client(settings: Settings, secrets: Secrets, clock: Clock) -> "ModelClient | None":

@@ -93,7 +93,7 @@ class _Round:
             said = await self._consult(plan)
             plan = await self._plan()
             if store.state.model_error is None:
-                store.state = replace(store.state, consulted_at=store.state.now, consulted_digest=plan.digest)
+                store.state = consulting.consulted(store.state, plan, self._steps)
             else:
                 decider = plan.fallback
         if decider is Decider.PLANNER and plan.advice.calls:

@@ -70,7 +70,9 @@ class DemandSettings(Section):
     source: Literal["fixed", "curio", "prometheus", "http"] = Field(
         "fixed", description="fixed, curio, prometheus or http"
     )
-    target_per_hour: Amount = Field(0.0, description="Jobs an hour, for the fixed source")
+    target_per_hour: Amount = Field(
+        0.0, description="Jobs an hour. The fixed source needs this or min_instances"
+    )
     min_instances: Count = Field(0, description="Kept up whatever the demand, also when it is unknown")
     url: Url | None = Field(None, description="Prometheus's base address, or the JSON document's")
     query: str | None = Field(None, description="A Prometheus query that gives jobs an hour")

@@ -7,6 +7,7 @@ from temporalio.client import Client
 
 from fleetwarden.clients.temporal import Connection, connect
 from fleetwarden.clients.temporal_payloads import data_converter
+from fleetwarden.clients.temporal_runtime import runtime
 
 OURS = ("TEMPORAL_", "OTEL_", "VAST_", "OPENAI_", "CURIO_DB_", "FLEETWARDEN_ALERT", "FLEETWARDEN_HOME")
 
@@ -34,5 +35,5 @@ def temporal_server(tmp_path_factory, _no_real_services):
 
 @pytest.fixture
 async def temporal(temporal_server):
-    client = await Client.connect(temporal_server.address, data_converter=data_converter)
+    client = await Client.connect(temporal_server.address, data_converter=data_converter, runtime=runtime())
     return Connection(client, temporal_server.address, temporal_server.ui_url, embedded=True, searchable=True)

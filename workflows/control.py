@@ -18,6 +18,7 @@ from temporalio.worker import (
 )
 
 from fleetwarden.clients.temporal import Connection
+from fleetwarden.clients.temporal_runtime import runtime
 from fleetwarden.domain.state import FleetState
 from fleetwarden.settings import FleetSettings
 from workflows.display import search_attributes
@@ -74,6 +75,7 @@ async def recorded_state(client: Client, history: WorkflowHistory) -> FleetState
         workflow_runner=UnsandboxedWorkflowRunner(),
         data_converter=client.data_converter,
         interceptors=[witness],
+        runtime=runtime(),
     )
     await replayer.replay_workflow(history, raise_on_replay_failure=False)
     if witness.fleet is not None:

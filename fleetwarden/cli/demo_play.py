@@ -1,4 +1,4 @@
-"""Plays a scenario with a live view, and takes the result from the simulator's own books."""
+"""Plays a scenario with a live view, and takes the result from the simulator's books and the audit."""
 
 import logging
 import sys
@@ -16,11 +16,12 @@ from fleetwarden.cli.serving import stop_signal
 from fleetwarden.cli.simulated import SimulatedFleet, simulated_fleet
 from fleetwarden.cli.tables import cell, status_view
 from fleetwarden.clients.temporal import connect
-from fleetwarden.domain.actions import REMOVALS, Action, Ground
+from fleetwarden.domain.actions import Action, Ground
 from fleetwarden.domain.messages import RoundRecord, Step
 from fleetwarden.domain.story import step_line
 from fleetwarden.domain.units import HOUR
 from fleetwarden.errors import InputError
+from fleetwarden.history.audit import audit_fleet
 from fleetwarden.logs import configure_logs
 from fleetwarden.sim.clock import FastClock
 from fleetwarden.sim.scenarios import SCENARIOS, Scenario
@@ -134,11 +135,10 @@ def _chart(records: list[RoundRecord], rounds: int) -> RenderableType:
 async def _result(name: str, fleet: SimulatedFleet, records: list[RoundRecord], found: int) -> DemoResult:
     books = fleet.simulation.world.books
     steps = [step for record in records for step in record.steps]
-    removals = [step for step in steps if step.action in REMOVALS and step.diagnosis_id]
-    condemned = {
-        step.instance_id for step in removals if step.ground is Ground.FAILED and step.result == "done"
-    }
-    grounded = {step.instance_id for step in removals}
+    audit = await audit_fleet(fleet.connection.client, fleet.handle.id)
+    condemned = {each.instance_id for each in audit.removals if each.ground is Ground.FAILED}
+    doubted = {each.instance_id for each in (*audit.ungrounded, *audit.unverifiable)}
+    grounded = {each.instance_id for each in audit.removals} - doubted
     removed = {removal.node_id for removal in books.removals}
     dead = {removal.node_id for removal in books.removals if removal.dead}
     harmed = {r.node_id for r in books.removals if not r.dead and (r.held or r.node_id in condemned)}

@@ -20,7 +20,7 @@ from fleetwarden.clients.temporal import Connection, connect
 from fleetwarden.clock import SystemClock
 from fleetwarden.domain.state import FleetState
 from fleetwarden.environment import load_secrets
-from fleetwarden.errors import AccessDenied, FleetwardenError, Unavailable
+from fleetwarden.errors import AccessDenied, FleetwardenError, InputError, Unavailable
 from fleetwarden.logs import configure_logs
 from fleetwarden.settings import Settings, load_settings
 from fleetwarden.telemetry import telemetry
@@ -47,6 +47,10 @@ class _Trouble:
 
 def settings_for(config: Path, dry_run: bool) -> Settings:
     settings = load_settings(config)
+    demand = settings.demand
+    # Taken as zero, a forgotten target would drain the whole fleet.
+    if demand.source == "fixed" and not demand.model_fields_set & {"target_per_hour", "min_instances"}:
+        raise InputError(f"{config}: demand.target_per_hour is missing. Add it, or choose a demand.source.")
     fleet = settings.fleet.model_copy(update={"dry_run": dry_run or settings.fleet.dry_run})
     return settings.model_copy(update={"fleet": fleet})
 

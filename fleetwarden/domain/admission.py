@@ -89,6 +89,6 @@ def _too_dear(cost_per_proof: float, policy: Policy) -> Refusal | None:
     if most is not None and cost_per_proof > most:
         return Refusal(
             "cost_per_proof",
-            f"${cost_per_proof:.4f} a {policy.workload.unit} is over the limit of ${most:.4f}",
+            f"${cost_per_proof:.5f} a {policy.workload.unit} is over the limit of ${most:g}",
         )
     return None

@@ -54,9 +54,11 @@ def _go_on_leaving(state: FleetState, instance: Instance, leaving: Leaving, poli
     if leaving.action is Action.STOP and instance.stage is Stage.STOPPED:
         return None
     basis = ground_for(state, instance, leaving.action, policy)
-    if instance.pinned or not isinstance(basis, Basis):
-        why = "a person pinned it" if instance.pinned else basis.why
-        return Call(Action.UNCORDON, instance.id, f"it stays: {why}") if state.demand else None
+    # Nobody decided to give up a needed instance for its price, only to release one that was not needed.
+    other_reason = isinstance(basis, Basis) and basis.ground is Ground.UNECONOMIC is not leaving.ground
+    if instance.pinned or other_reason or not isinstance(basis, Basis):
+        why = "a person pinned it" if instance.pinned else f"it is no longer {leaving.ground}"
+        return Call(Action.UNCORDON, instance.id, f"it stays, since {why}") if state.demand else None
     if unfinished_work(state, instance, basis.ground, policy):
         return _cordon_again(state, instance)
     return Call(leaving.action, instance.id, "it holds no work")

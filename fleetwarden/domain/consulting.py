@@ -1,15 +1,17 @@
 """What the model's turns do to the fleet's state."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from fleetwarden.domain.actions import Action, Call
+from fleetwarden.domain.actions import Action, Call, Result
 from fleetwarden.domain.conversation import Turn, after_turn, with_result
-from fleetwarden.domain.messages import Step, TurnRequest
+from fleetwarden.domain.messages import Plan, Step, TurnRequest
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.text import one_line
 
 MOST_NOTES = 10
 LONGEST_NOTE = 300
+MISHAPS = ("no_ruling", "no_diagnosis")  # refusals that say nothing against the call
 
 
 def replied(state: FleetState, request: TurnRequest, turn: Turn) -> FleetState:
@@ -33,6 +35,14 @@ def answered(state: FleetState, call: Call, step: Step) -> FleetState:
     elif step.action is Action.LAUNCH and step.instance_id:
         result = f"{step.result}, instance {step.instance_id}: {step.why}"
     return replace(state, conversation=with_result(state.conversation, call, one_line(result, 400)))
+
+
+def consulted(state: FleetState, plan: Plan, steps: Sequence[Step]) -> FleetState:
+    """The model has had its say on this plan, unless a mishap thwarted it and there is still work to do."""
+    thwarted = plan.advice.calls and any(
+        step.by == "model" and (step.result == Result.DECLINED or step.code in MISHAPS) for step in steps
+    )
+    return replace(state, consulted_at=state.now, consulted_digest="" if thwarted else plan.digest)
 
 
 def remembered(state: FleetState, text: str) -> FleetState:

@@ -24,8 +24,9 @@ def uneconomic(state: FleetState, instance: Instance, policy: Policy) -> Basis |
     price, rate = instance.host.price_per_hour, max(instance.rate, 1e-9)
     if instance.measured_rate is not None:
         cost, measured = price / rate, f"it measures {instance.rate:.0f}/hr"
-        # One that is about to serve is not given up for one that is hours away.
-        ready_within = float("inf") if instance.stage is Stage.SERVING else 0.0
+        # An offer's rate is only an estimate. It does not outweigh a short benchmark, nor a whole startup.
+        sustained = instance.stage is Stage.SERVING and instance.delivered_rate is not None
+        ready_within = float("inf") if sustained else 0.0
     elif (wait := _slow_download_left(instance, policy)) is not None:
         horizon = policy.tuning.horizon
         cost = price * (wait + horizon) / (rate * horizon)
@@ -45,7 +46,7 @@ def uneconomic(state: FleetState, instance: Instance, policy: Policy) -> Basis |
         return Basis(
             Ground.UNECONOMIC, f"{measured}; offer {better.offer.id} would be ${better.cost_per_proof:.4f}"
         )
-    return Refusal("economic", f"{measured}, and no replacement is cheaper by the margin")
+    return Refusal("economic", f"{measured}, and no replacement is shown to be better")
 
 
 def _slow_download_left(instance: Instance, policy: Policy) -> float | None:

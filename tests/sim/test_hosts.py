@@ -65,7 +65,7 @@ async def rig_for(tmp_path, world, clock):
 
 @pytest.fixture
 async def rig(tmp_path, monkeypatch):
-    monkeypatch.setattr(FastClock, "LONGEST_REAL_WAIT", 0)
+    monkeypatch.setattr(FastClock, "GATHERING_TIME", 0)
     async with rig_for(tmp_path, World(1, lambda seconds: seconds / 20, faults=False), FastClock) as rig:
         yield rig
 

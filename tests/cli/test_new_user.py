@@ -1,0 +1,55 @@
+"""The README's tour, with real processes against the simulator."""
+
+import json
+import subprocess
+import time
+
+from fleetwarden.clients.temporal_cli import find_cli
+
+
+def test_a_dry_run_can_be_looked_at_and_steered_with_no_worker(terminal):
+    *_, dead = terminal.simulate()["instances"]
+    assert terminal.json("check")["ok"]
+    terminal.edit('round_interval = "10s"', 'round_interval = "1s"')
+    assert terminal.json("run", "--dry-run", "--rounds", 2)["round"] == 2
+
+    assert "GPU" in terminal.run("why", dead).stdout
+    terminal.run("report", "--output", "report.html")
+    assert "<svg" in (terminal.folder / "report.html").read_text()
+    assert terminal.json("audit")["removals"] == 0
+
+    assert "No worker is running" in terminal.run("pause").stderr
+    terminal.run("set", "limits.max_instances", 7)
+    status = terminal.json("status")
+    assert (status["paused"], status["worker_running"], len(status["instances"])) == (True, False, 3)
+    assert terminal.json("config")["limits"]["max_instances"] == 7
+
+
+async def test_a_fleet_is_run_steered_and_shut_down(terminal):
+    working, pinned, dead = terminal.simulate()["instances"]
+    running = terminal.start("run")
+    while not (terminal.folder / "background.log").read_text().count("Budget headroom"):
+        assert running.poll() is None
+        time.sleep(0.2)
+
+    address = json.loads((terminal.folder / "home" / "server.json").read_text())["address"]
+    signal = ["workflow", "signal", "--address", address, "--workflow-id", "fleet-provers", "--name", "pause"]
+    subprocess.run([await find_cli(print), *signal], check=True, capture_output=True)
+    terminal.run("feedback", "[bold]Prefer[/bold] \x1b[2J5090s")
+    terminal.run("pin", pinned)
+    assert "unpin" in terminal.run("remove", pinned, code=2).stderr
+    shown = terminal.run("status").stdout
+    assert "PAUSED" in shown
+    assert "[bold]Prefer[/bold] 5090s" in shown
+
+    live = terminal.json("diagnose", working, "--save", "evidence.json")
+    assert (live["verdict"], live["may_destroy"]) == ("healthy", False)
+    assert terminal.json("diagnose", "--snapshot", "evidence.json", "--config", "absent.toml") == live
+    assert "proven" in terminal.run("machines", "--markdown").stdout
+
+    ending = terminal.json("shutdown")
+    assert {working, pinned} <= {row["id"] for row in ending["billing"]}
+    assert dead not in {row["id"] for row in ending["billing"]}
+    assert running.wait(30) == 0
+    audit = terminal.json("audit")
+    assert (audit["removals"], audit["ungrounded"]) == (1, 0)

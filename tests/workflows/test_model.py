@@ -1,0 +1,78 @@
+"""The round with a scripted model behind a real HTTP server."""
+
+import json
+
+import pytest
+
+from fleetwarden.domain.actions import Action
+from fleetwarden.domain.messages import Decider
+from fleetwarden.domain.units import HOUR
+from fleetwarden.sim.model_server import refuse, say, use
+from fleetwarden.sim.models import follower
+from fleetwarden.sim.vast_faults import Fault
+from tests.harness import fixed, play, rent, running, steps
+
+
+def down(body):
+    return refuse(503, "overloaded")
+
+
+async def test_the_model_is_skipped_until_something_changes_or_somebody_writes(temporal, tmp_path):
+    async with running(temporal, tmp_path, script=follower, demand=fixed(20)) as fleet:
+        rent(fleet, 1)
+        model = fleet.simulation.model
+        deciders = [record.decider for record in await play(fleet, 4)]
+        assert deciders == [Decider.MODEL, Decider.NOBODY, Decider.NOBODY, Decider.NOBODY]
+        asked = len(model.requests)
+        await fleet.handle.signal("feedback", "Prefer hosts in Iceland")
+        await play(fleet, 2)
+        assert len(model.requests) == asked + 1
+        assert "Iceland" in json.dumps(model.requests[-1])
+
+
+async def test_a_refusal_goes_back_to_the_model_with_its_reason_and_turns_are_capped(temporal, tmp_path):
+    async with running(temporal, tmp_path, script=say, demand=fixed(20), llm={"max_turns": 3}) as fleet:
+        (node,), model = rent(fleet, 1), fleet.simulation.model
+        model.script = lambda body: use(("destroy_instance", {"instance_id": node.id}))
+        record = await fleet.round()
+        assert len(model.requests) == len(steps([record], Action.DESTROY, "refused")) == 3
+        answers = [
+            message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"
+        ]
+        assert "demand still needs it" in answers[0]
+        assert not model.invalid
+
+
+async def test_the_models_notes_and_alerts_are_kept(temporal, tmp_path):
+    replies = iter(
+        [
+            use(("remember", {"text": "Machine 5 is slow"}), ("send_alert", {"text": "Look at this"})),
+            say("Done"),
+        ]
+    )
+    async with running(temporal, tmp_path, script=lambda body: next(replies), demand=fixed(0)) as fleet:
+        record = await fleet.round()
+        assert [alert.text for alert in record.alerts] == ["From the model: Look at this"]
+        assert (await fleet.state()).notes == ("Machine 5 is slow",)
+
+
+@pytest.mark.parametrize(("on_failure", "acts"), [("hold", False), ("planner", True)])
+async def test_a_failed_model_leaves_the_fleet_to_its_fallback(temporal, tmp_path, on_failure, acts):
+    async with running(
+        temporal, tmp_path, script=down, demand=fixed(100), llm={"on_failure": on_failure}
+    ) as fleet:
+        (node,) = rent(fleet, 1)
+        node.dies_at = fleet.simulation.world.now - HOUR
+        record = await fleet.round()
+        assert record.decider == on_failure
+        assert steps([record], Action.DIAGNOSE, "failed")
+        assert bool(steps([record], Action.DESTROY)) == bool(steps([record], Action.LAUNCH)) == acts
+        assert "model" in [alert.key for alert in record.alerts]
+
+
+async def test_the_model_is_asked_again_when_the_provider_thwarted_its_launch(temporal, tmp_path):
+    async with running(temporal, tmp_path, script=follower, demand=fixed(20)) as fleet:
+        fleet.simulation.vast.faults.next("create", Fault.THROTTLE_TEXT)
+        records = await play(fleet, 3)
+        assert [step.result for step in steps(records, Action.LAUNCH)] == ["declined", "done"]
+        assert [record.decider for record in records] == [Decider.MODEL, Decider.MODEL, Decider.NOBODY]
