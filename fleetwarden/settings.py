@@ -1,5 +1,6 @@
 """The configuration file. Only the worker and the command line see it."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -23,6 +24,12 @@ STEERABLE = (
 )
 
 
+def _fleet_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name):
+        raise ValueError("it goes into labels and ids, so use 1 to 48 of the letters a-z, digits, - and _")
+    return name
+
+
 def _web_address(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -43,8 +50,8 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class FleetSettings(Section):
-    name: str = Field(
-        "provers", pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$", description="Part of every instance's label"
+    name: Annotated[str, AfterValidator(_fleet_name)] = Field(
+        "provers", description="Part of every instance's label"
     )
     round_interval: Duration = Field(5 * MINUTE, gt=0, le=HOUR, description="The time between rounds")
     dry_run: bool = Field(False, description="Decide and record, but change nothing")
