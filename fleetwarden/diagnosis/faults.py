@@ -32,6 +32,7 @@ _DISK_TOO_SMALL = {
     "scope": Scope.FLEET,
     "hardware": False,
 }
+_CUT_OFF = {"kind": "cut_off", "cause": "unrelated services are all silent to it", "scope": Scope.INSTANCE}
 _UPSTREAM = {"kind": "upstream", "cause": "jobs fail before they reach the daemon", "scope": Scope.FLEET}
 
 
@@ -147,10 +148,26 @@ def explain(seen: Measures, faults: list[Event]) -> Explanation | None:
         if fault.scope is Scope.FLEET or 2 * count >= shared
     )
     best = next(found, None)
+    if best and best.fault.scope is Scope.FLEET and (silent := _silent_services(seen, faults)):
+        return Explanation(best.fault.model_copy(update=_CUT_OFF), silent)
     if best and (best.fault.scope is Scope.FLEET or best.fault.hardware):
         return best
     deeper = _gpu_explanation(seen) or (_kernel_explanation(seen) if not best or best.fault.symptom else None)
     return Explanation(deeper.fault, deeper.quotes + (best.quotes if best else ())) if deeper else best
+
+
+def _silent_services(seen: Measures, faults: list[Event]) -> tuple[str, ...]:
+    """A line for each, if several do not answer at all. One that refuses or errs has been reached."""
+    by_service: dict[str, list[Event]] = {}
+    for event in faults:
+        if event.fault.service and seen.age(event.line) < seen.limit:
+            by_service.setdefault(event.fault.service, []).append(event)
+    quotes = []
+    for events in by_service.values():
+        silent = [event for event in events if seen.profile.any_host.no_answer.search(event.line.text)]
+        if len(bouts(silent)) >= LEAST_BOUTS and events[-1].at - silent[-1].at < ONE_BOUT:
+            quotes.append(silent[-1].line.text)
+    return tuple(quotes) if len(quotes) == len(by_service) > 1 else ()
 
 
 def _gpu_explanation(seen: Measures) -> Explanation | None:

@@ -1,6 +1,6 @@
 """What one light sample says. It runs for every instance in every round, and decides nothing."""
 
-from fleetwarden.diagnosis import gauges, timeline
+from fleetwarden.diagnosis import gauges, setbacks, timeline
 from fleetwarden.diagnosis.evidence import Sample
 from fleetwarden.diagnosis.timeline import Line, Role
 from fleetwarden.domain.health import Probe
@@ -10,6 +10,7 @@ from fleetwarden.profiles.schema import Phase, Profile
 DOWNLOADED = "downloaded_gb"
 COMPLETED = "completed"
 PROGRESS_AT = "progress_at"
+MILESTONES = "milestones"
 RECENT_WORK = 5 * MINUTE
 LINES_SEARCHED = 12  # for a fault, from the end
 UNFAMILIAR_TO_WARN = 3
@@ -33,15 +34,17 @@ def read_probe(sample: Sample, profile: Profile) -> Probe:
     marks: dict[str, float] = {}
     if phase.downloads and downloaded is not None:
         marks[DOWNLOADED] = round(downloaded / 1e9, 2)
-    dated = [line.at for line in timeline.milestones(lines, profile) if line.dated] if not serving else []
-    if serving and progress and progress.dated:
-        dated = [progress.at]
-    if dated:
+    looping = not serving and setbacks.is_loop(setbacks.wasted_tries(lines, phase, profile))
+    passed = ([progress] if progress else []) if serving else timeline.milestones(lines, profile)
+    dated = [line.at for line in passed if line.dated and not looping]
+    if dated and phase.downloads:
+        marks[MILESTONES] = len(dated)  # a file that is fetched again passes them later, but passes no more
+    elif dated:
         marks[PROGRESS_AT] = max(dated)
     elif completed and not progress:
         marks[COMPLETED] = completed
 
-    warning = _warning(sample, lines, progress, phase, profile)
+    warning = "setbacks" if looping else _warning(sample, lines, progress, phase, profile)
     if not warning and serving and table and (missing := [name for name in phase.needs if name not in names]):
         warning = f"{missing[0]}_down"
     return Probe(

@@ -1,6 +1,8 @@
 """The rules that judge every snapshot. docs/diagnosis.md gives their order and the reasons for it."""
 
-from fleetwarden.diagnosis import faults, gauges, timeline
+from itertools import pairwise
+
+from fleetwarden.diagnosis import faults, gauges, setbacks, timeline
 from fleetwarden.diagnosis.evidence import Snapshot, provider_line, stall_line
 from fleetwarden.diagnosis.findings import citations, failure, unnamed
 from fleetwarden.diagnosis.measures import Measures
@@ -17,10 +19,12 @@ def judge(snapshot: Snapshot, profile: Profile) -> Finding:
         return judge_unseen(snapshot, profile)
     seen = Measures(snapshot, profile)
     # One look cannot show progress, so it cannot show the lack of it either.
-    if len(seen.samples) > 1 and not seen.advance:
-        for rule in (_repeated_errors, _killed_again, _lost_gpu, _abandoned, _stalled):
-            if finding := rule(seen):
-                return finding
+    if len(seen.samples) < 2:
+        return _alive(seen)
+    standstill = (_repeated_errors, _killed_again, _restart_loop, _lost_gpu, _abandoned, _stalled)
+    for rule in (_same_ground_again, *(() if seen.advance else standstill)):
+        if finding := rule(seen):
+            return finding
     return _alive(seen)
 
 
@@ -30,6 +34,22 @@ def _failed(seen: Measures, events: list[Event], default: Signature, detail: str
     named = why.fault if why and why.fault is not UNFAMILIAR else default
     quotes = [*(why.quotes if why else ()), *lines]
     return failure(named, quotes if citations(quotes) else [provider_line(seen.snapshot)], detail)
+
+
+def _same_ground_again(seen: Measures) -> Finding | None:
+    wasted = [] if seen.serving else setbacks.wasted_tries(seen.lines, seen.phase, seen.profile)
+    watch = seen.snapshot.watch
+    if not setbacks.is_loop(wasted, watch.stalled_for if watch and watch.phase == seen.phase.name else 0.0):
+        return None
+    lines = [setback.line.text for setback in wasted[-setbacks.LEAST_TRIES :]]
+    detail = "each try is thrown away, and none gets further"
+    if setbacks.corrupted_here(wasted):
+        return failure(
+            unnamed("corrupt_downloads", "a file arrives with new damage each time"), lines, detail
+        )
+    events = (timeline.interpret(line, seen.profile) for line in seen.lines if line.at >= wasted[0].line.at)
+    errors = [event for event in events if event.role is Role.FAULT]
+    return _failed(seen, errors, unnamed("setbacks", f"it cannot finish {seen.phase.name}"), detail, *lines)
 
 
 def _repeated_errors(seen: Measures) -> Finding | None:
@@ -50,6 +70,26 @@ def _killed_again(seen: Measures) -> Finding | None:
         return None
     fault = next(fault for fault in seen.profile.any_host.faults if fault.kind == "out_of_memory")
     return failure(fault, [f"memory.oom_kill={after}"], f"{after} kills, and no progress between the last")
+
+
+def _restart_loop(seen: Measures) -> Finding | None:
+    """The starts tell of it even where the crashes print nothing, or have left the log's tail."""
+    if seen.serving:
+        return None
+    # Not `seen.events`: those begin at the phase's opening line, which a loop prints in every turn.
+    since = (line for line in seen.lines if not seen.progress or line.at > seen.progress.at)
+    started = [
+        event for line in since if (event := timeline.interpret(line, seen.profile)).role is Role.STARTED
+    ]
+    starts = [at for at in faults.bouts(started) if seen.now - at < 2 * seen.limit]
+    if len(starts) <= faults.LOOP_STARTS or starts[-1] - starts[0] < faults.PATIENCE:
+        return None
+    lives = [later - earlier for earlier, later in pairwise(starts[-faults.LOOP_STARTS :])]
+    if seen.now - starts[-1] > max(lives):
+        return None  # a life that has outlasted the others may be the one that works
+    loop = unnamed("restart_loop", "it starts again and again")
+    detail = f"{len(starts)} starts with no progress since the first"
+    return _failed(seen, faults.open_faults(seen), loop, detail, started[0].line.text, started[-1].line.text)
 
 
 def _lost_gpu(seen: Measures) -> Finding | None:

@@ -51,6 +51,7 @@ class Signature(Section):
     symptom: bool = False  # it follows from other faults, so it names a failure only when they do not
     starves: bool = False  # it keeps work from arriving, so it counts on an idle instance too
     voids_progress: bool = False  # it rejects the result that was reported just before
+    service: Name | None = None  # the remote party that it concerns; faults that share a route share a name
     conclusive: bool = False  # nvidia-smi saying so is enough, with no job to fail
 
     @model_validator(mode="after")
@@ -67,6 +68,7 @@ class Phase(Section):
     process: str | None = None  # a process that runs in no earlier phase
     needs: tuple[str, ...] = ()  # processes without which it cannot advance
     progress: Pattern = NEVER
+    setback: Pattern = NEVER  # a try's progress is thrown away; may have the groups `item` and `digest`
     downloads: bool = False
 
 
@@ -122,6 +124,7 @@ class HostFaults(Section):
     kernel_faults: tuple[Signature, ...] = ()
     provider_faults: tuple[Signature, ...] = ()
     error: AnyCase = NEVER  # any other line that reports trouble
+    no_answer: AnyCase = NEVER  # a connection met silence, and not a refusal
     gave_up: AnyCase = NEVER
     pulling: Pattern = NEVER
 

@@ -32,6 +32,7 @@ XID = "[9254.3] NVRM: Xid (PCI:0000:01:00): "
 DOCKER = "Error response from daemon: "
 NVML = {"nvidia_smi": "Failed to initialize NVML: Unknown Error"}
 DB_DOWN = 'failed to poll tasks from db\t{"error": "dial tcp 127.0.0.1:5433: connect: connection refused"}'
+DB_SILENT = "failed to poll tasks from db: dial tcp 203.0.113.9:5433: i/o timeout"
 NO_DAEMON = "cuzk Prove RPC: rpc error: code = Unavailable desc = connection refused"
 
 
@@ -146,6 +147,15 @@ DEAD = {
     ),
     "intercepted TLS": ("tls_intercepted", fetching("x509: certificate signed by unknown authority")),
     "no route": ("no_network", fetching("dial tcp 203.0.113.9:443: connect: network is unreachable")),
+    "a router's certificate": (
+        "tls_intercepted",
+        fetching("x509: certificate is valid for gw.lan, not a.example"),
+    ),
+    "the line test fails too": ("no_network", fetching("i/o timeout; ping 8.8.8.8: 100% packet loss")),
+    "database and market both silent": (
+        "cut_off",
+        scene("running", SERVED, errors(DB_SILENT), errors("failed to poll work: dial tcp: i/o timeout")),
+    ),
     "read-only disk": ("disk_broken", fetching("open /var/tmp/x.params: read-only file system")),
     "full disk while the other file checks out": (
         "disk_full",
@@ -268,6 +278,14 @@ FLEET = {
             ),
             procs=PAUSE,
         ),
+    ),
+    "database silent, and the market answers": (
+        "database",
+        scene("running", SERVED, errors(DB_SILENT), errors("failed to poll work: 503")),
+    ),
+    "database and its tunnel silent": (
+        "way_home",
+        scene("running", SERVED, errors(DB_SILENT), errors("tunnel: connection timed out")),
     ),
     "market down": ("market", scene("running", SERVED, errors("failed to poll work: 503"))),
     "market withholds inputs": (

@@ -4,7 +4,7 @@ from fleetwarden.diagnosis.evidence import Sample, load_snapshot
 from fleetwarden.diagnosis.reading import read_probe
 from fleetwarden.profiles import load_profile
 from tests.diagnosis.further_cases import ALIVE, DEAD, SERVED, jobs_fail, restarted
-from tests.diagnosis.scenes import CASES, CURIO, CUZK, FETCH, GIB, NOW, curio, proof, raw, say, scene
+from tests.diagnosis.scenes import CASES, CURIO, CUZK, FETCH, GIB, NOW, curio, fetcher, proof, raw, say, scene
 
 SEEN = [snapshot for snapshot in map(load_snapshot, sorted(CASES.glob("*.json"))) if snapshot.samples]
 
@@ -55,7 +55,9 @@ def test_only_valid_work_raises_the_mark_of_a_serving_instance():
 
 
 def test_a_retry_that_passes_the_same_point_again_raises_no_mark():
-    assert "progress_at" not in probe(DEAD["full disk while the other file checks out"][1]).marks
+    assert probe(DEAD["full disk while the other file checks out"][1]).marks == {}
+    early, late = (probe(scene("registered", fetcher(at, "Download complete: /a"))).marks for at in (-9, -1))
+    assert early == late != {}
 
 
 @pytest.mark.parametrize(
