@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_low
 
-from fleetwarden.diagnosis import gauges
+from fleetwarden.diagnosis import gauges, timeline
 from fleetwarden.diagnosis.evidence import lines_of
 from fleetwarden.diagnosis.measures import Measures
 from fleetwarden.diagnosis.timeline import UNFAMILIAR, Event, Role
@@ -22,8 +22,6 @@ PATIENCE = (
 STILL_GOING = 3 * MINUTE
 LOOP_STARTS = 4  # with fewer, the start that is under way may yet be the cure
 SETTLING = 30.0  # after a start, clients still find the daemon down
-HEAD_OF_TAIL = 8  # lines; a fault that shows this early in a long tail began before it
-LONG_TAIL = 30
 
 _TRY_NUMBER = re.compile(r"\b(?:attempt|restart|retry|try) #?(\d{1,6})\b", re.IGNORECASE)
 _DISK_TOO_SMALL = {
@@ -33,6 +31,7 @@ _DISK_TOO_SMALL = {
     "hardware": False,
 }
 _CUT_OFF = {"kind": "cut_off", "cause": "unrelated services are all silent to it", "scope": Scope.INSTANCE}
+_REMOTE = {"kind": "network", "cause": "its requests to a server keep failing", "scope": Scope.FLEET}
 _UPSTREAM = {"kind": "upstream", "cause": "jobs fail before they reach the daemon", "scope": Scope.FLEET}
 
 
@@ -85,11 +84,11 @@ def _at_stake(seen: Measures, faults: list[Event]) -> list[Event]:
 def _duration(seen: Measures, faults: list[Event], times: list[float], period: float) -> float:
     """A quick loop pushes its own beginning out of the log's tail."""
     first, span = faults[0].line, times[-1] - times[0]
-    if first.index >= HEAD_OF_TAIL:
+    if first.index >= timeline.HEAD_OF_TAIL:
         return span
     tries = [int(match[1]) for event in faults if (match := _TRY_NUMBER.search(event.line.text))]
     counted = (max(tries) - 1) * period if len(set(tries)) >= LEAST_BOUTS else 0.0
-    cut_off = sum(line.log == first.log for line in seen.lines) >= LONG_TAIL
+    cut_off = timeline.heads_long_tail(first, seen.lines)
     return max(span, counted, seen.age(seen.progress) / 2 if cut_off and seen.progress else 0.0)
 
 
@@ -183,7 +182,7 @@ def _kernel_explanation(seen: Measures) -> Explanation | None:
 
 
 def _rescoped(seen: Measures, fault: Signature) -> Signature:
-    """Two faults look like the host's, and would be the same on any other."""
+    """Some faults look like the host's, and would be the same on any other."""
     disk = gauges.disk(seen.last)
     ours = max(seen.last.params_bytes or 0, seen.profile.expect.download_gb * 1e9)
     if fault.kind == "disk_full" and disk and ours >= 0.8 * disk.size:
@@ -193,7 +192,17 @@ def _rescoped(seen: Measures, fault: Signature) -> Signature:
     bystander = seen.last.logs.get(daemon) and daemon not in involved and not (seen.missing or seen.gpu_fault)
     if fault is UNFAMILIAR and seen.serving and bystander and seen.of(Role.JOB):
         return fault.model_copy(update=_UPSTREAM)
+    if fault is UNFAMILIAR and not seen.serving and _about_a_server(seen):
+        return fault.model_copy(update=_REMOTE)
     return fault
+
+
+def _about_a_server(seen: Measures) -> bool:
+    """Errors keep coming from requests to another machine, and nothing points at this one."""
+    errors, words = seen.of(Role.FAULT), seen.profile.any_host
+    if any(event.line.log == seen.profile.daemon or words.local.search(event.line.text) for event in errors):
+        return False
+    return len(bouts([event for event in errors if words.remote.search(event.line.text)])) >= LEAST_BOUTS
 
 
 def failing_for(seen: Measures) -> float:

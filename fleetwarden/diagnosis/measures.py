@@ -21,6 +21,9 @@ STEPS_EXCUSE = 3
 GAUGES_EXCUSE = 6
 
 _PID = re.compile(r"started .{0,40}\bpid[ =](\d{1,9})\b")
+_TICKING = re.compile(
+    r"\b(?:\d[\d.]{0,9} ?(?:[hms]|mins?|minutes?|secs?|seconds?)){1,3}\b|\b(?:attempt|try|check) #?\d+"
+)
 _PAUSE = re.compile(r"(?:\S*/)?sleep [\d.]{1,6}[sm]?$")
 _PARKED = re.compile(r"(?:\S*/)?(?:sleep inf|tail -f /dev/null)")
 
@@ -123,10 +126,12 @@ class Measures:
         if not self.phase.downloads:
             return None
         earlier = {process.pid: process.cpu_seconds for process in self.tables[0]}
+        # Waiting for a disk looks the same whether it is slow or dead, so that excuse runs out.
+        may_wait = not self.last_sign or self.age(self.last_sign) < GAUGES_EXCUSE * self.limit
         for process in self.tables[-1]:
             if process.pid in earlier and "aria2c" not in process.command:
                 computing = process.cpu_seconds - earlier[process.pid] >= HASHING_CPU * self.gap
-                if computing or process.state.startswith(("R", "D")):
+                if computing or process.state.startswith(("R", "D") if may_wait else "R"):
                     return "it is checking files"
         return None
 
@@ -168,10 +173,22 @@ class Measures:
         """The last line that shows life. More jobs piling up, chatter and errors do not."""
         signs = [event.line for event in (*self.of(Role.STARTED, Role.STEP), *self.held[:1])]
         if not self.serving:
-            signs += {event.line.words: event.line for event in reversed(self.of(Role.PLAIN))}.values()
+            signs += self._news(daemon_spoke=any(line.log == self.profile.daemon for line in signs))
             signs += [self.progress] if self.progress else []
         dated = [line for line in signs if line.dated or line is self.progress or line.new]
         return min(dated, key=self.age, default=None)
+
+    def _news(self, *, daemon_spoke: bool) -> list[Line]:
+        """Ordinary lines when first said. One that only counts time or tries says nothing new."""
+        said: dict[str, list[Line]] = {}
+        for event in self.of(Role.PLAIN):
+            said.setdefault(_TICKING.sub("", event.line.words), []).append(event.line)
+        # Chatter that fills a tail hides when it began, so the daemon's own log dates the silence.
+        return [
+            first
+            for first, *again in said.values()
+            if not (again and daemon_spoke and timeline.heads_long_tail(first, self.lines))
+        ]
 
     @cached_property
     def stall(self) -> float:

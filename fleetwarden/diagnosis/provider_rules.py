@@ -1,5 +1,8 @@
 """The verdict when SSH showed nothing, and the provider's word stands in."""
 
+import re
+from collections.abc import Sequence
+
 from fleetwarden.diagnosis.evidence import Snapshot, lines_of, provider_line, status_seconds
 from fleetwarden.diagnosis.findings import citations, failure, unnamed
 from fleetwarden.domain.health import BOOTING, Finding, Scope, Verdict
@@ -10,6 +13,9 @@ from fleetwarden.profiles.schema import Profile, Signature
 LEAST_OUTAGE = 30 * MINUTE  # hosts come back from a reboot or a short loss of their line
 PASSING_TROUBLE = 10 * MINUTE
 LAST_WORDS = 10  # lines of a container's output
+LAST_OF_BUILD = 3  # a failed build step's own output follows its error
+
+_ERROR = re.compile(r"(error|failed|unable|cannot)\b", re.IGNORECASE)
 
 
 def judge_unseen(snapshot: Snapshot, profile: Profile) -> Finding:
@@ -28,9 +34,12 @@ def judge_unseen(snapshot: Snapshot, profile: Profile) -> Finding:
             return _stuck(snapshot, unnamed("host_offline", "the host is disconnected", hardware=True))
         return Finding(Verdict.UNKNOWN, "the host is disconnected, and may come back")
     message = lines_of(provider.status_msg)
-    if error := _container_error(message, profile):
+    if error := _container_error(message, status, profile):
         fault, line = error
-        if fault.symptom and lasted is not None and lasted < PASSING_TROUBLE:
+        # A container that has run holds a finished start, and the host may yet bring it back.
+        may_pass = fault.symptom or (snapshot.phase != BOOTING and fault.scope is Scope.INSTANCE)
+        recent = status == "rebooting" if lasted is None else lasted < PASSING_TROUBLE
+        if may_pass and recent:
             return Finding(Verdict.DEGRADED, fault.cause, kind=fault.kind, citations=citations([line], fault))
         return failure(fault, [line, provider_line(snapshot)])
     if status == "exited":
@@ -39,6 +48,9 @@ def judge_unseen(snapshot: Snapshot, profile: Profile) -> Finding:
     if overdue and (
         status == "loading" or (status in ("created", "provisioning") and snapshot.phase == BOOTING)
     ):
+        shared = [fault for fault in profile.any_host.provider_faults if fault.scope is Scope.FLEET]
+        if ours := _first_match(shared, message[-LAST_OF_BUILD:]):
+            return _stuck(snapshot, *ours)
         return _stuck(snapshot, unnamed("stuck_loading", "its container does not start"), *message[-1:])
     if message and profile.any_host.pulling.search(message[-1]):
         return Finding(Verdict.PROGRESSING, "its image is being pulled", citations=citations(message[-1:]))
@@ -50,7 +62,7 @@ def _stuck(snapshot: Snapshot, fault: Signature, *lines: str) -> Finding:
     return failure(fault, [*lines, provider_line(snapshot)], detail)
 
 
-def _container_error(message: list[str], profile: Profile) -> tuple[Signature, str] | None:
+def _container_error(message: list[str], status: str, profile: Profile) -> tuple[Signature, str] | None:
     """An error that no later line of the pull has overtaken."""
     pulling, faults = profile.any_host.pulling, profile.any_host.provider_faults
     last_words = []
@@ -58,9 +70,16 @@ def _container_error(message: list[str], profile: Profile) -> tuple[Signature, s
         if pulling.search(line) and not profile.any_host.error.search(line.replace("Retrying in", "")):
             break
         last_words.append(line)
-    return next(
-        ((fault, line) for fault in faults for line in last_words if fault.pattern.search(line)), None
-    )
+    if known := _first_match(faults, last_words):
+        return known
+    # Once it is created there is no pull left to try again, so any error is about its start.
+    if status == "created" and last_words and _ERROR.match(last_words[0]):
+        return unnamed("container_start", "the host cannot start the container"), last_words[0]
+    return None
+
+
+def _first_match(faults: Sequence[Signature], lines: list[str]) -> tuple[Signature, str] | None:
+    return next(((fault, line) for fault in faults for line in lines if fault.pattern.search(line)), None)
 
 
 def _exited(snapshot: Snapshot, profile: Profile, overdue: bool) -> Finding:

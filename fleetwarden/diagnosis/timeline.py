@@ -12,6 +12,8 @@ from fleetwarden.diagnosis.evidence import Sample, lines_of
 from fleetwarden.profiles.schema import Phase, Profile, Signature
 
 REJECTED_WITHIN = 30.0  # a result is checked this soon after it is reported
+HEAD_OF_TAIL = 8  # lines
+LONG_TAIL = 30
 
 _STAMP = re.compile(
     r"(?:(\d{4})[-/])?(\d\d)[-/](\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d{1,9}))?(Z|[+-]\d\d:?\d\d)?", re.ASCII
@@ -104,6 +106,11 @@ def _read_log(name: str, samples: Sequence[Sample]) -> list[Line]:
 def read_lines(samples: Sequence[Sample]) -> list[Line]:
     names = dict.fromkeys(name for sample in samples for name in sample.logs)
     return sorted((line for name in names for line in _read_log(name, samples)), key=lambda line: line.at)
+
+
+def heads_long_tail(line: Line, lines: list[Line]) -> bool:
+    """If such a line repeats, it began before the tail did."""
+    return line.index < HEAD_OF_TAIL and sum(other.log == line.log for other in lines) >= LONG_TAIL
 
 
 def find_phase(

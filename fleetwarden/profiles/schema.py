@@ -125,6 +125,8 @@ class HostFaults(Section):
     provider_faults: tuple[Signature, ...] = ()
     error: AnyCase = NEVER  # any other line that reports trouble
     no_answer: AnyCase = NEVER  # a connection met silence, and not a refusal
+    remote: AnyCase = NEVER  # an error comes from an exchange with another machine
+    local: AnyCase = NEVER  # an error comes from the host's own system
     gave_up: AnyCase = NEVER
     pulling: Pattern = NEVER
 

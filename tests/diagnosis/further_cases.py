@@ -67,6 +67,10 @@ def restarted(at):
     return say(at, "started cuzk-daemon") + cuzk(at + 0.1, "loading SRS from disk")
 
 
+def chatter(text):
+    return every(0.5, -59, 0, lambda at: say(at, text.format((60 + at) * 60)))
+
+
 def errors(text, start=-30, step=1):
     return every(step, start, 0, lambda at: curio(at, text, "ERROR"))
 
@@ -108,6 +112,20 @@ DEAD = {
     "plain download hangs": (
         "stalled",
         scene("registered", fetcher(-50, "GET https://a.example/b"), procs=[FETCH]),
+    ),
+    "hashing waits for a dead disk": (
+        "stalled",
+        scene(
+            "registered", fetcher(-120, "Download complete: /a"), procs=[{"command": FETCH, "state": "Dl"}]
+        ),
+    ),
+    "a script counts the seconds of a hang": (
+        "stalled",
+        scene("params_done", cuzk(-60, "cuzk-daemon starting"), chatter("not ready yet ({:.0f}s)")),
+    ),
+    "unfamiliar error of the host's system": (
+        "errors",
+        fetching("https://a.example/b: write /a: bad message"),
     ),
     "start-up script gone": ("process_gone", scene("registered", readouts(-60, -40, 9), procs=[])),
     "start-up script gave up": ("process_gone", scene("params_done", say(-3, "giving up"), procs=[])),
@@ -239,6 +257,16 @@ DEAD = {
         "container_start",
         unseen("created", DOCKER + "cgroup mountpoint does not exist"),
     ),
+    "the provider's own error": ("container_start", unseen("created", "Error: no such slot")),
+    "the host's mount is refused": ("container_start", unseen("created", DOCKER + "mount: invalid argument")),
+    "the host's sysctl is refused": (
+        "container_start",
+        unseen("created", DOCKER + "open sysctl: permission denied: unknown"),
+    ),
+    "a reboot that fails for good": (
+        "container_start",
+        unseen("rebooting", DOCKER + "cannot kill container", 15, "running"),
+    ),
     "container exited": (
         "container_exited",
         unseen("exited", "success, running", phase="running", watch=Watch(status_for=3600)),
@@ -315,6 +343,16 @@ FLEET = {
         "remote_service",
         fetching("certificate has expired or is not yet valid: current time 2026-05-04 is after 2026"),
     ),
+    "unfamiliar answer from a server": (
+        "network",
+        fetching("https://a.example/b: stopped after 10 redirects"),
+    ),
+    "our image cannot be built on": (
+        "image",
+        unseen(
+            "loading", "#7 ERROR: did not complete successfully: exit code: 127\n#7 apt-get: not found", 50
+        ),
+    ),
     "our token": ("credentials", fetching("token has expired")),
     "our disk is too small": (
         "disk_too_small",
@@ -371,6 +409,13 @@ ALIVE = {
         procs=[FETCH],
         memory=[{"current": n * GIB} for n in (40, 41)],
     ),
+    "hashing waits for a slow disk": scene(
+        "registered", fetcher(-50, "Download complete: /a"), procs=[{"command": FETCH, "state": "Dl"}]
+    ),
+    "a script counts unfamiliar work": scene(
+        "params_done", cuzk(-60, "cuzk-daemon starting"), chatter("warmed {:.0f} segments")
+    ),
+    "a reboot stumbles": unseen("rebooting", DOCKER + "cannot kill container", 1, "running"),
     "slow download without readouts": scene(
         "registered", procs=[FETCH], params_bytes=(GIB, GIB + 20_000_000)
     ),
