@@ -12,14 +12,13 @@ from activities.services import Services
 from fleetwarden.clients.provider import Listed
 from fleetwarden.domain.demand import Demand
 from fleetwarden.domain.health import Probe
-from fleetwarden.domain.market import Rental
+from fleetwarden.domain.market import NO_CONTAINER_YET, Rental
 from fleetwarden.domain.messages import Observation, ObserveRequest
 from fleetwarden.domain.text import one_line
 from fleetwarden.domain.units import MINUTE
 from fleetwarden.errors import FleetwardenError
 from fleetwarden.settings import DemandSettings
 
-NO_CONTAINER_YET = ("provisioning", "loading", "created")
 CREDIT_EVERY = 15 * MINUTE
 MOST_KEY_ATTACHMENTS = 5  # in one round
 ATTACH_AGAIN_AFTER = 30 * MINUTE
@@ -83,7 +82,7 @@ class Observer:
     async def _read_credit(self, *, provider_is_up: bool) -> float | None:
         now = self._services.clock.now()
         if provider_is_up and now - self._credit_at >= CREDIT_EVERY:
-            self._credit, self._credit_at = None, now
+            self._credit_at = now
             with suppress(FleetwardenError):  # a key may lack the scope; `check` says so
                 self._credit = await self._services.vast.credit()
         return self._credit

@@ -4,12 +4,10 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from functools import cache
 
 import structlog
 from opentelemetry import trace
 from structlog.typing import EventDict, Processor
-from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from fleetwarden.domain.text import printable
 
@@ -46,7 +44,6 @@ def configure_logs(level: int = logging.INFO, redact: Callable[[str], str] = str
         processors=[*shared, formatter.wrap_for_formatter],
         logger_factory=lambda *_: _our_logger(level),
     )
-    _forward_temporal_core()
 
 
 def _add_trace_ids(_: object, __: str, event: EventDict) -> EventDict:
@@ -62,11 +59,3 @@ def _our_logger(level: int) -> logging.Logger:
     logger = logging.getLogger("fleetwarden")
     logger.setLevel(level)
     return logger
-
-
-@cache
-def _forward_temporal_core() -> None:
-    """Left alone it writes to standard output, which belongs to the command's result."""
-    forwarding = LogForwardingConfig(logger=logging.getLogger("temporalio.core"))
-    logs = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
-    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=logs)), error_if_already_set=False)

@@ -14,6 +14,7 @@ with workflow.unsafe.imports_passed_through():
     from fleetwarden.domain.state import STATE_FORMAT, FleetState, Order
     from fleetwarden.domain.status import Status, status_of
     from fleetwarden.domain.summary import figures
+    from fleetwarden.domain.transitions import NOTICE
     from fleetwarden.errors import InputError
     from fleetwarden.round import Store, play_round
     from fleetwarden.telemetry_spans import traced_round
@@ -185,7 +186,7 @@ class FleetWorkflow:
     async def _broke_off(self, why: str) -> RoundRecord:
         summary = f"The round broke off: {why}"
         state = self._store.state = with_notice(replace(self._store.state, summary=summary), summary)
-        unsent = tuple(alert for alert in state.alerts.values() if alert.sent_at is None)
+        unsent = tuple(a for key, a in state.alerts.items() if key.startswith(NOTICE) and a.sent_at is None)
         record = RoundRecord(
             state.round + 1, state.now, summary, figures(state), Decider.NOBODY, alerts=unsent, finished=False
         )

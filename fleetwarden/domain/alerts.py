@@ -6,14 +6,15 @@ from zlib import crc32
 
 from fleetwarden.domain.budget import committed_per_hour
 from fleetwarden.domain.drain import strands_the_source
-from fleetwarden.domain.instances import Instance
+from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import Alert, FleetState
 from fleetwarden.domain.text import one_line
 from fleetwarden.domain.transitions import NOTICE
-from fleetwarden.domain.units import MINUTE, rough_duration
+from fleetwarden.domain.units import HOUR, MINUTE, rough_duration
 
 BLIND_TOO_LONG = 30 * MINUTE
+SLOW_START = 6 * HOUR
 PASSING = ("limit", "provider", "demand", "offers")  # these often mend themselves, so they wait a little
 PASSING_GRACE = 10 * MINUTE
 MOST_NOTICES = 10
@@ -21,8 +22,13 @@ MOST_NAMED = 8
 
 
 def conditions(state: FleetState, unmet: str, policy: Policy) -> tuple[Alert, ...]:
-    found = (*_about_safety(state), *_about_money(state, unmet, policy), *_about_services(state))
-    return tuple(Alert(key, text, costs_money, state.now) for key, text, costs_money in found)
+    found = (
+        *_about_instances(state),
+        *_about_decisions(state),
+        *_about_money(state, unmet, policy),
+        *_about_services(state),
+    )
+    return tuple(replace(alert, raised_at=state.now) for alert in found)
 
 
 def alerts_due(state: FleetState, holding: Sequence[Alert], policy: Policy) -> tuple[str, ...]:
@@ -55,74 +61,81 @@ def delivered(state: FleetState, keys: Sequence[str]) -> FleetState:
     return replace(state, alerts={**state.alerts, **sent}) if sent else state
 
 
-def _about_safety(state: FleetState) -> Iterator[tuple[str, str, bool]]:
+def _about_instances(state: FleetState) -> Iterator[Alert]:
+    instances, now = state.instances.values(), state.now
     if fault := state.fault:
-        stuck = [state.instances[id] for id in fault.affected if id in state.instances]
-        yield (
-            "fault",
-            f"Fleet fault: {fault.cause}. Launches are held and nothing is removed. {_bill(stuck)}",
-            bool(stuck),
+        stuck = [i for i in instances if i.id in fault.affected]
+        yield _billing(
+            "fault", f"Fleet fault: {fault.cause}. Launches are held and nothing is removed.", stuck
         )
+    if blind := [i for i in instances if i.blind_since is not None and now - i.blind_since >= BLIND_TOO_LONG]:
+        error = next((i.probe.error for i in blind if i.probe and i.probe.error), "no answer")
+        yield _billing(
+            "unknown", f"State unknown: SSH has long failed ({error}), so nothing can be judged.", blind
+        )
+    # Age removes nothing, but a startup that creeps on for ever should not go unnoticed.
+    starting = (i for i in instances if i.stage is Stage.STARTING and i.staying and i.blind_since is None)
+    if slow := [i for i in starting if now - i.stage_since >= SLOW_START]:
+        yield _billing(
+            "slow_start",
+            f"Still starting after {rough_duration(SLOW_START)}, with no proof of a fault.",
+            slow,
+        )
+
+
+def _about_decisions(state: FleetState) -> Iterator[Alert]:
     if state.breaker_latched_at is not None:
         text = "The breaker has latched: too many serving instances went within an hour. Failed ones are kept"
-        yield "breaker", f"{text} until `fleetwarden reset-breaker`.", bool(state.instances)
-    instances = state.instances.values()
-    if blind := [
-        i for i in instances if i.blind_since is not None and state.now - i.blind_since >= BLIND_TOO_LONG
-    ]:
-        error = next((i.probe.error for i in blind if i.probe and i.probe.error), "no answer")
-        yield (
-            "unknown",
-            f"State unknown: SSH has long failed ({error}), so nothing can be judged. {_bill(blind)}",
-            True,
-        )
+        yield Alert("breaker", f"{text} until `fleetwarden reset-breaker`.", bool(state.instances))
     for id, approval in state.approvals.items():
         if not approval.granted:
-            yield (
-                f"approval:{id}",
-                f"To {approval.action} {id}, {approval.why}: `fleetwarden approve {id}`.",
-                True,
+            yield Alert(
+                f"approval:{id}", f"To {approval.action} {id}, {approval.why}: `fleetwarden approve {id}`."
             )
     for id, order in state.orders.items():
         if order.drain and strands_the_source(state, state.instances[id]):
             text = f"Instance {id} is the last worker, and the cluster still takes market work."
-            yield (
-                "last_worker",
-                f"{text} Turn the market off in Curio, or `fleetwarden remove {id} --now`.",
-                True,
+            yield Alert(
+                "last_worker", f"{text} Turn the market off in Curio, or `fleetwarden remove {id} --now`."
             )
 
 
-def _about_money(state: FleetState, unmet: str, policy: Policy) -> Iterator[tuple[str, str, bool]]:
+def _about_money(state: FleetState, unmet: str, policy: Policy) -> Iterator[Alert]:
     per_hour, budget = committed_per_hour(state), policy.limits.budget_per_hour
     if unmet and not state.paused and not state.closing:
-        yield "limit", f"Demand is not met: {unmet}", True
+        yield Alert("limit", f"Demand is not met: {unmet}")
     if per_hour > budget + 0.005:
         text = f"The fleet costs ${per_hour:.2f}/hr, over its budget of ${budget:.2f}/hr."
-        yield "over_budget", f"{text} Only `fleetwarden remove` gives up instances that demand needs.", True
-    if state.credit is not None and per_hour and state.credit * 3600 / per_hour <= policy.low_credit:
-        lasts = rough_duration(state.credit * 3600 / per_hour)
-        yield "credit", f"Credit is low: ${state.credit:.2f} lasts {lasts} at ${per_hour:.2f}/hr.", True
+        yield Alert("over_budget", f"{text} Only `fleetwarden remove` gives up instances that demand needs.")
+    if (
+        state.credit is not None
+        and per_hour
+        and (lasts := state.credit / per_hour * HOUR) <= policy.low_credit
+    ):
+        yield Alert(
+            "credit",
+            f"Credit is low: ${state.credit:.2f} lasts {rough_duration(lasts)} at ${per_hour:.2f}/hr.",
+        )
     for instance in state.instances.values():
         ends_at = instance.rental.contract_ends_at
         if ends_at is not None and ends_at - state.now <= policy.contract_notice:
-            left = rough_duration(ends_at - state.now)
-            yield f"contract:{instance.id}", f"The contract of instance {instance.id} ends in {left}.", False
+            text = f"The contract of instance {instance.id} ends in {rough_duration(ends_at - state.now)}."
+            yield Alert(f"contract:{instance.id}", text, costs_money=False)
 
 
-def _about_services(state: FleetState) -> Iterator[tuple[str, str, bool]]:
+def _about_services(state: FleetState) -> Iterator[Alert]:
     for service, problem in state.problems.items():
-        yield service, problem, bool(state.instances)
+        yield Alert(service, problem, bool(state.instances))
     if state.model_error:
-        yield "model", f"The model is down: {state.model_error}", bool(state.instances)
+        yield Alert("model", f"The model is down: {state.model_error}", bool(state.instances))
     if state.demand and state.demand.note:
-        yield "demand_note", state.demand.note, False
+        yield Alert("demand_note", state.demand.note, costs_money=False)
 
 
-def _bill(instances: Sequence[Instance]) -> str:
+def _billing(key: str, text: str, instances: Sequence[Instance]) -> Alert:
     if not instances:
-        return "No instance is affected now."
-    named = ", ".join(str(i.id) for i in instances[:MOST_NAMED]) + (
-        ", ..." if len(instances) > MOST_NAMED else ""
-    )
-    return f"Affected: {named}, at ${sum(i.cost_per_hour for i in instances):.2f}/hr."
+        return Alert(key, f"{text} No instance is affected now.", costs_money=False)
+    ids = tuple(instance.id for instance in instances)
+    named = ", ".join(map(str, ids[:MOST_NAMED])) + (", ..." if len(ids) > MOST_NAMED else "")
+    per_hour = sum(instance.cost_per_hour for instance in instances)
+    return Alert(key, f"{text} Affected: {named}, at ${per_hour:.2f}/hr.", about=ids)

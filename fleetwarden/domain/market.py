@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 LABEL_PREFIX = "fleetwarden"
+NO_CONTAINER_YET = ("provisioning", "loading", "created")
 
 
 @dataclass(frozen=True, slots=True)

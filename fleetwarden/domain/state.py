@@ -87,6 +87,7 @@ class Alert:
     raised_at: float = 0.0
     sent_at: float | None = None
     acknowledged: bool = False
+    about: tuple[int, ...] = ()  # instances
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,8 @@ def suspects(state: FleetState, policy: Policy) -> tuple[Call, ...]:
 def _look_is_due(instance: Instance, state: FleetState) -> bool:
     if instance.diagnosis is None:
         return True
-    working = instance.progressed_at == state.now or instance.blind_since is not None
+    only_unseen = instance.blind_since is not None and instance.rental.status == "running"
+    working = instance.progressed_at == state.now or only_unseen
     usual = LOOK_AGAIN_WHILE_WORKING if working and not instance.failed else LOOK_AGAIN_AFTER
     return state.now - instance.diagnosis.at >= min(usual, usual * state.interval / (5 * MINUTE))
 

@@ -7,7 +7,7 @@ from fleetwarden.domain.copying import replace
 from fleetwarden.domain.demand import Demand, Worker
 from fleetwarden.domain.health import Probe, Watch, advanced
 from fleetwarden.domain.instances import Instance, Meter, Stage
-from fleetwarden.domain.market import Rental
+from fleetwarden.domain.market import NO_CONTAINER_YET, Rental
 from fleetwarden.domain.units import HOUR, MEGABITS_PER_GB, MINUTE
 
 MOST_MARKS = 16
@@ -61,7 +61,9 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         watch=_watched(old, rental, seen, worker, stage, progress, span),
         phases_seen=(*old.phases_seen, seen.phase)[-MOST_MARKS:] if seen and new_phase else old.phases_seen,
         progressed_at=span.now if progress else old.progressed_at,
-        blind_since=None if seen or at_rest or rental.status != "running" else old.blind_since or span.now,
+        blind_since=None
+        if seen or at_rest or rental.status in NO_CONTAINER_YET
+        else old.blind_since or span.now,
         host_key=old.host_key or (probe.host_key if probe else None),
         listed=True,
         outlived_fault=None if progress or (working and worker and not old.failed) else old.outlived_fault,

@@ -65,7 +65,10 @@ def planned(state: FleetState, plan: Plan) -> FleetState:
 
 
 def _continued(known: Alert, condition: Alert) -> Alert:
-    return replace(known, text=condition.text, costs_money=condition.costs_money)
+    # A person acknowledged it for the instances that it named, not for the next one.
+    if known.acknowledged and not set(condition.about) <= set(known.about):
+        return condition
+    return replace(known, text=condition.text, costs_money=condition.costs_money, about=condition.about)
 
 
 def recovered(state: FleetState) -> FleetState:
