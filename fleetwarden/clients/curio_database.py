@@ -12,6 +12,7 @@ import psycopg
 from psycopg import errors
 from pydantic import SecretStr
 
+from fleetwarden.diagnosis.redact import Redactor
 from fleetwarden.domain.text import one_line
 from fleetwarden.errors import AccessDenied, FleetwardenError, Unavailable
 from fleetwarden.settings import CurioSettings
@@ -82,7 +83,8 @@ class CurioDatabase:
     def _explain(self, error: Exception) -> FleetwardenError:
         database = f"Curio's database at {one_line(self._hosts)}:{self._settings.port}"
         user = one_line(self._settings.user)
-        first_line = str(error).partition("\n")[0].rpartition("failed: FATAL:")[2]
+        redact = Redactor([self._password.get_secret_value()] if self._password else [])
+        first_line = redact(str(error)).partition("\n")[0].rpartition("failed: FATAL:")[2]
         cause = one_line(first_line).rstrip(".") or "no answer in time"
         if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
             return AccessDenied(f"{database} refused {user}: {cause}. docs/curio.md lists the grants.")

@@ -72,9 +72,9 @@ def _open(settings: DemandSettings, secrets: Secrets, clock: Clock) -> DemandSou
             from fleetwarden.clients.demand_web import HttpDemand
 
             assert settings.url
-            return HttpDemand(settings.url, settings.cordon_url, secrets.fleetwarden_demand_token)
+            return HttpDemand(settings.url, settings.cordon_url, secrets)
         case "prometheus":
             from fleetwarden.clients.demand_web import PrometheusDemand
 
             assert settings.url and settings.query
-            return PrometheusDemand(settings.url, settings.query, secrets.fleetwarden_demand_token)
+            return PrometheusDemand(settings.url, settings.query, secrets)

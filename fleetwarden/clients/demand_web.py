@@ -6,10 +6,12 @@ from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import httpx
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
+from fleetwarden.diagnosis.redact import Redactor
 from fleetwarden.domain.demand import Demand, Worker
 from fleetwarden.domain.text import one_line
+from fleetwarden.environment import Secrets
 from fleetwarden.errors import AccessDenied, InputError, Unavailable
 
 TIMEOUT = 10.0
@@ -31,7 +33,9 @@ Model = TypeVar("Model", bound=BaseModel)
 class _Endpoint:
     """Requests with a limit on the whole exchange, which a reply that trickles in cannot stretch."""
 
-    def __init__(self, token: SecretStr | None) -> None:
+    def __init__(self, secrets: Secrets) -> None:
+        token = secrets.fleetwarden_demand_token
+        self._redact = Redactor(secrets.values())  # a source may well know the database's password
         self._token = token.get_secret_value() if token else ""
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError("FLEETWARDEN_DEMAND_TOKEN holds characters that no token has. Copy it again.")
@@ -80,7 +84,7 @@ class _Endpoint:
         )
 
     def quote(self, text: str) -> str:
-        return one_line(text.replace(self._token, "[secret]") if self._token else text)
+        return one_line(self._redact(text.replace(self._token, "[secret]") if self._token else text))
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -126,10 +130,10 @@ class _DemandDocument(_Object):
 
 
 class HttpDemand:
-    def __init__(self, url: str, cordon_url: str | None, token: SecretStr | None) -> None:
+    def __init__(self, url: str, cordon_url: str | None, secrets: Secrets) -> None:
         self._url = httpx.URL(url)
         self._cordon_url = httpx.URL(cordon_url) if cordon_url else None
-        self._endpoint = _Endpoint(token)
+        self._endpoint = _Endpoint(secrets)
 
     async def read(self, instance_ids: Collection[int]) -> Demand:
         document = await self._endpoint.get(self._url, "demand.url", _DemandDocument)
@@ -181,11 +185,11 @@ class _QueryReply(_Object):
 
 
 class PrometheusDemand:
-    def __init__(self, url: str, query: str, token: SecretStr | None) -> None:
+    def __init__(self, url: str, query: str, secrets: Secrets) -> None:
         base = httpx.URL(url)
         path = base.path.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/query"
         self._url = base.copy_with(path=path).copy_set_param("query", query)
-        self._endpoint = _Endpoint(token)
+        self._endpoint = _Endpoint(secrets)
 
     async def read(self, instance_ids: Collection[int]) -> Demand:
         reply = await self._endpoint.get(self._url, "demand.url and demand.query", _QueryReply)

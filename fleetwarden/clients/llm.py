@@ -31,6 +31,7 @@ LOCAL_WORK = 30.0  # building prompts and searching code
 NUDGE_TOKENS = 50
 LEAST_BUDGET = 1900
 SHRINK = 0.65
+SHORTEST_REAL_KEY = 12  # a placeholder like "none" or "ollama" is also a word that a reply needs
 OPTIONAL_PARAMETERS = ("max_tokens", "temperature", "tool_choice", "reasoning")
 
 _log = logging.getLogger(__name__)
@@ -208,7 +209,7 @@ class ModelClient:
         async with self._reaching(self._settings.timeout):
             response = await self._openai.chat.completions.with_raw_response.create(**body)
         try:
-            completion = Completion.model_validate_json(response.content)
+            completion = Completion.model_validate_json(self._without_key(response.content))
         except ValidationError:
             raise Unavailable(
                 f"The reply from {self._settings.base_url} is not a chat completion. "
@@ -219,6 +220,11 @@ class ModelClient:
         if completion.choices[0].error or completion.choices[0].finish_reason == "error":
             raise ServerError(200, completion.choices[0].error or "the reply broke off")
         return completion
+
+    def _without_key(self, content: bytes) -> bytes:
+        """A gateway may put its complaint, key and all, into an ordinary reply, which is then recorded."""
+        key = self._api_key or ""
+        return content.replace(key.encode(), b"[key]") if len(key) >= SHORTEST_REAL_KEY else content
 
     @asynccontextmanager
     async def _reaching(self, seconds: float) -> AsyncIterator[None]:

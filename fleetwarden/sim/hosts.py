@@ -68,6 +68,12 @@ class HostServers:
         self._hosts[node_id].keys.add(_identity(public_key))
         return True
 
+    async def change_key(self, node_id: int) -> None:
+        """Another server, with a host key of its own, answers for the node from the next listing on."""
+        host = self._hosts[node_id]
+        await self._close(node_id)
+        self._hosts[node_id] = _Host(host.keys, host.container)
+
     def add_log_line(self, node_id: int, log: str, line: str) -> None:
         """From now on the node's "entrypoint", "cuzk" or "curio" log ends with this line."""
         self._hosts[node_id].container.extra_lines[log].append(line)

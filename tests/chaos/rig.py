@@ -141,9 +141,8 @@ class Rig:
 
     async def client(self):
         """A guest of the server, which neither starts it nor keeps it alive."""
-        return await Client.connect(
-            self._server()["address"], data_converter=data_converter, runtime=runtime()
-        )
+        address = self._environment.get("TEMPORAL_ADDRESS") or self._server()["address"]
+        return await Client.connect(address, data_converter=data_converter, runtime=runtime())
 
     async def handle(self):
         return fleet_handle(await self.client(), self.settings.fleet)

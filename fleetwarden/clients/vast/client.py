@@ -4,6 +4,8 @@ Reads raise AccessDenied or Unavailable, and never give less than the truth. Cha
 their Outcome tells what is known to have happened from what is not known.
 """
 
+from collections.abc import Callable
+
 from fleetwarden.clients.provider import LaunchSpec, Listed
 from fleetwarden.clients.vast import transport as api
 from fleetwarden.clients.vast.listing import BrokenListing, Listing, is_fleet_label
@@ -34,14 +36,21 @@ NOT_SENT = Outcome(Result.DRY_RUN, "dry run: nothing was sent")
 
 class VastClient:
     def __init__(
-        self, settings: VastSettings, api_key: str, clock: Clock, *, read_only: bool = False
+        self,
+        settings: VastSettings,
+        api_key: str,
+        clock: Clock,
+        *,
+        read_only: bool = False,
+        redact: Callable[[str], str] = str,
     ) -> None:
+        """The provider knows the instances' secrets, and any error may quote them: `redact` hides those."""
         self.rows_searched = 0  # what the provider's daily quota counts
         self._settings = settings
         self._api_key = api_key.strip()
         self._clock = clock
         self._read_only = read_only
-        self._api = Transport(settings, api_key, clock)
+        self._api = Transport(settings, api_key, clock, redact)
 
     async def aclose(self) -> None:
         await self._api.aclose()

@@ -1,7 +1,7 @@
 """What a reply means. The body decides before the status: a 404 can be a bad key, and a 200 a refusal."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -87,8 +87,8 @@ class Reply:
             return False
         return self.code in REFUSALS or "no_such_ask" in self.message or self.denied or self.throttled
 
-    def describe(self, secrets: Iterable[str]) -> str:
+    def describe(self, secrets: Iterable[str], hide_others: Callable[[str], str]) -> str:
         if 300 <= self.status < 400:
             return f"HTTP {self.status}, a redirect, which is never followed"
         words = ": ".join(filter(None, (self.code, self.message)))
-        return one_line(redact(f"HTTP {self.status} {words}", secrets), 240)
+        return one_line(hide_others(redact(f"HTTP {self.status} {words}", secrets)), 240)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -78,7 +78,10 @@ class Errand:
 
 
 class Transport:
-    def __init__(self, settings: VastSettings, api_key: str, clock: Clock) -> None:
+    def __init__(
+        self, settings: VastSettings, api_key: str, clock: Clock, hide_others: Callable[[str], str]
+    ) -> None:
+        self._hide_others = hide_others
         self._settings = settings
         self._key = api_key.strip()
         self._clock = clock
@@ -173,7 +176,7 @@ class Transport:
         return redact(text, [self._key])
 
     def describe(self, reply: Reply, secrets: Iterable[str] = ()) -> str:
-        words = reply.describe([self._key, *secrets])
+        words = reply.describe([self._key, *secrets], self._hide_others)
         if not reply.denied:
             return words
         return (
