@@ -169,6 +169,10 @@ DEAD = {
         "tls_intercepted",
         fetching("x509: certificate is valid for gw.lan, not a.example"),
     ),
+    "the host's proxy": (
+        "no_network",
+        fetching("proxyconnect tcp: dial tcp 10.0.0.1:3128: connection refused"),
+    ),
     "the line test fails too": ("no_network", fetching("i/o timeout; ping 8.8.8.8: 100% packet loss")),
     "database and market both silent": (
         "cut_off",
@@ -353,6 +357,13 @@ FLEET = {
             "loading", "#7 ERROR: did not complete successfully: exit code: 127\n#7 apt-get: not found", 50
         ),
     ),
+    "unfamiliar trouble with a download": ("network", fetching("gone for good")),
+    "a script waits for the database": ("way_home", scene("bench_done", chatter("db is not up yet"))),
+    "the jobs' input is cut short": (
+        "bad_input",
+        scene("running", SERVED, jobs_fail("C1 parse/SRS load failed error=EOF at line 1 column 9")),
+    ),
+    "unfamiliar trouble with our image": ("image", unseen("loading", DOCKER + "unknown blob", 90)),
     "our token": ("credentials", fetching("token has expired")),
     "our disk is too small": (
         "disk_too_small",
@@ -546,5 +557,7 @@ ALIVE = {
         "loading", DOCKER + "unexpected EOF\na1: Retrying in 5 seconds\na1: Downloading"
     ),
     "registry timeout a minute ago": unseen("loading", DOCKER + "TLS handshake timeout", 1),
+    "no container yet": unseen("loading", DOCKER + "No such container: C.1"),
+    "unfamiliar container error a minute ago": unseen("loading", DOCKER + "layer is busy", 1),
     "a large layer": unseen("loading", "a1: Downloading", 20),
 }
