@@ -37,7 +37,7 @@ def draw(table: Table, path: Path) -> None:
         spend.plot(days, [s.cost for s in samples], color=colour, lw=width, label=label)
     title = f"{trace.name} at {trace.mean_per_hour:.0f} an hour, simulated, seed {table.seeds[0]}"
     rates.set_title(title, parse_math=False)
-    rates.set(ylabel="demand and serving capacity, proofs an hour", ylim=(0, None))
+    rates.set(ylabel="demand and capacity, proofs an hour", ylim=(0, None))
     spend.set(xlabel="days", ylabel="dollars spent", ylim=(0, None), xlim=(0, None))
     rates.legend(loc="upper right")
     spend.legend(loc="upper left", fontsize="small")

@@ -60,7 +60,11 @@ def _fixed(setting: Setting, step: float) -> Fixed:
     return Fixed(setting["min"], step)
 
 
-_SIZES = {"min": range(21), "max": range(1, 21), "startup_deadline": (70, 85, 100, 120, 150, 210)}
+_SIZES = {
+    "min": range(21),
+    "max": (*range(1, 10), 11, 13, 16, 20),
+    "startup_deadline": (70, 85, 100, 120, 150, 210),
+}
 _WIDE_OPEN = {"min": (0,), "max": (20,), "startup_deadline": (150,)}
 
 KEDA = Space(
@@ -83,11 +87,18 @@ SKYPILOT = Space(
         "down_delay": (1, 5, 10, 15, 20, 30, 45, 60, 90, 120, 240),
         **_SIZES,
     },
-    {"threshold": (100, 400, 10), "up_delay": (15, 5, 45), "down_delay": (5, 30)} | _WIDE_OPEN,
-    150,
+    _WIDE_OPEN
+    | {
+        "threshold": (400, 150, 10),
+        "up_delay": (15, 5, 45),
+        "down_delay": (15,),
+        "min": (0, 3),
+        "max": (20, 11),
+    },
+    190,
     _skypilot,
 )
-FIXED = Space(_SIZES | {"max": (20,)}, _WIDE_OPEN | {"min": (6, 4, 8, 3, 11, 2, 15, 1, 20)}, 30, _fixed)
+FIXED = Space(_SIZES | {"max": (20,)}, _WIDE_OPEN | {"min": (6, 4, 8, 3, 11, 2, 15, 1, 20)}, 90, _fixed)
 
 
 class Sweep:
@@ -105,9 +116,13 @@ class Sweep:
         for _ in range(20 * tries):
             if len(self._rough) >= tries:
                 break
-            parents = sorted(self._rough, key=lambda values: _merit(self._rough[values]))[:PARENTS]
-            self._try(self._varied(random.choice(parents), random))
+            self._try(self._varied(random.choice(self._parents()), random))
         return self._best_in_full()
+
+    def _parents(self) -> list[tuple[int, ...]]:
+        """The best so far. Settings that play out alike count once, so as not to crowd out the rest."""
+        by_merit = {_merit(score): values for values, score in self._rough.items()}
+        return [by_merit[merit] for merit in sorted(by_merit)[:PARENTS]]
 
     def _named(self, values: tuple[int, ...]) -> Setting:
         return dict(zip(self._space.axes, values, strict=True))
