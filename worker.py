@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from datetime import timedelta
+from importlib.metadata import version
 
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
@@ -57,6 +58,7 @@ def build_worker(
             Announcer(services).announce,
         ],
         interceptors=[*interceptors, Heartbeats()],
+        build_id=version("fleetwarden"),  # the default hashes every loaded module, which takes a second
         max_cached_workflows=50,
         # After a crash, the next worker gets the fleet in 2 s instead of 10.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),

@@ -59,7 +59,7 @@ def _held(state: FleetState, policy: Policy) -> Refusal | None:
             why = f"demand is unknown, so only the minimum of {policy.min_instances} instances is kept up"
             return Refusal("demand_unknown", why)
     fault = current_fault(state, policy)
-    return trial_refusal(state, fault, policy) if fault else None
+    return trial_refusal(state, fault, policy, adding=True) if fault else None
 
 
 def _backing_off(state: FleetState, policy: Policy) -> Refusal | None:

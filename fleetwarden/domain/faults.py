@@ -7,10 +7,11 @@ from fleetwarden.domain.health import Finding, Scope
 from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import Fault, FleetState
-from fleetwarden.domain.units import rough_duration
+from fleetwarden.domain.units import MINUTE, rough_duration
 
 SEVERAL_MACHINES = 3
 MOST_DOUBLINGS = 5
+SETTLING = 10 * MINUTE
 
 
 def failure_of(instance: Instance) -> Finding | None:
@@ -59,7 +60,9 @@ def _got_past(instance: Instance, fault: Fault, now: float, policy: Policy) -> b
     probe = instance.probe
     if probe is None or probe.error or probe.warning or instance.failed:
         return False
-    if instance.stage is Stage.SERVING and instance.worker is not None:
+    # Without a source that lists its workers, and without work, time in service is all there is to see.
+    settled = instance.rental.label == fault.trial_label and now - instance.stage_since >= SETTLING
+    if instance.stage is Stage.SERVING and (instance.worker or (settled and not instance.watch.stalled_for)):
         return True
     if instance.id in fault.affected:
         return instance.progressed_at == now
@@ -68,7 +71,7 @@ def _got_past(instance: Instance, fault: Fault, now: float, policy: Policy) -> b
     return probe.phase in later or (probe.serving and bool(probe.completed))
 
 
-def trial_refusal(state: FleetState, fault: Fault, policy: Policy) -> Refusal | None:
+def trial_refusal(state: FleetState, fault: Fault, policy: Policy, *, adding: bool) -> Refusal | None:
     """None if the fault allows its one launch or restart now."""
     if policy.launch_digest != fault.launch_digest:
         return None
@@ -77,9 +80,13 @@ def trial_refusal(state: FleetState, fault: Fault, policy: Policy) -> Refusal | 
         return Refusal("fault", f"{held}, and its trial waits until demand can be read")
     launching = any(launch.label == fault.trial_label for launch in state.launches)
     trial = next((i for i in state.instances.values() if i.rental.label == fault.trial_label), None)
-    if launching or (trial and trial.staying and trial.stage is Stage.STARTING):
+    unproven = trial and (trial.stage is Stage.STARTING or state.now - trial.stage_since < SETTLING)
+    if launching or (trial and trial.staying and unproven):
         return Refusal("fault", f"{held}, and its trial is under way")
-    # Each failed trial launch leaves one more stuck instance to pay for, so they become rarer.
-    cool_off = policy.safety.fault_cool_off * 2 ** min(fault.trial_launches, MOST_DOUBLINGS)
-    wait = (fault.tried_at or fault.since) + cool_off - state.now
+    cool_off = policy.safety.fault_cool_off
+    due_at = (fault.tried_at or fault.since) + cool_off
+    if adding:
+        # Each failed trial launch leaves one more stuck instance to pay for, so they become rarer.
+        due_at = max(due_at, fault.launched_at + cool_off * 2 ** min(fault.trial_launches, MOST_DOUBLINGS))
+    wait = due_at - state.now
     return Refusal("fault", f"{held}; the next trial is in {rough_duration(wait)}") if wait > 0 else None

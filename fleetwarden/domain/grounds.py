@@ -64,7 +64,9 @@ def _repair(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
     if failure is None:
         return _not_failed(instance)
     if is_fleet_failure(state, instance) and (fault := current_fault(state, policy)):
-        return trial_refusal(state, fault, policy) or Basis(Ground.REPAIR, f"a trial: {failure.cause}")
+        return trial_refusal(state, fault, policy, adding=False) or Basis(
+            Ground.REPAIR, f"a trial: {failure.cause}"
+        )
     if instance.restarts >= policy.safety.max_restarts:
         return Refusal("restarts", f"{instance.restarts} restarts have not cured it")
     return Basis(Ground.REPAIR, failure.cause)

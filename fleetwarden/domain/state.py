@@ -60,6 +60,7 @@ class Fault:
     tried_at: float | None = None
     trial_label: str | None = None
     trial_launches: int = 0
+    launched_at: float = 0.0  # the last of them
 
 
 @dataclass(frozen=True, slots=True)

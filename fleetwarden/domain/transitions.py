@@ -109,6 +109,7 @@ def permitted(state: FleetState, permit: Permit) -> FleetState:
             tried_at=now,
             trial_label=permit.label,
             trial_launches=launches,
+            launched_at=now if permit.action is Action.LAUNCH else state.fault.launched_at,
         )
         state = replace(state, fault=fault)
     if permit.offer is not None:

@@ -16,6 +16,7 @@ from tests.domain.fleets import (
     answer,
     fleet,
     policy,
+    rental,
     serving,
     starting,
 )
@@ -81,3 +82,21 @@ def test_a_successful_trial_ends_the_fault_and_those_still_stuck_fail_on_their_o
     assert state.fault is None
     assert (answer(state, RESTART, 2), answer(state, DESTROY, 2)) == ("repair", "failed")
     assert reviewed(state, minutes=5).fault is None
+
+
+def test_one_host_mistaken_for_the_fleet_does_not_hold_launches_for_ever():
+    def advised(state):
+        offers = [ranked.offer for ranked in state.offers]
+        return [call.action for call in review(state, offers, policy()).advice.calls]
+
+    state = reviewed(reviewed(fleet(serving(1, NO_DATABASE), serving(2))), minutes=20)
+    assert advised(state) == [RESTART]
+    state = diagnosed(after(state, RESTART, 1), Diagnosis("d", 1, state.now, NO_DATABASE))
+    state = reviewed(state, minutes=20)
+    assert advised(state) == [LAUNCH]
+
+    state = after(state, LAUNCH, 901)
+    trial = serving(3, None, rental=rental(3, label=state.fault.trial_label), stage_since=state.now)
+    state = replace(state, launches=(), instances={**state.instances, 3: trial})
+    assert reviewed(state, minutes=5).fault is not None
+    assert reviewed(state, minutes=10).fault is None

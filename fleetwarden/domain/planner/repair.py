@@ -26,6 +26,10 @@ def try_after_fault(draft: Draft, fault: Fault) -> None:
     """The one try that shows whether a fleet fault is over."""
     affected = [draft.state.instances[id] for id in fault.affected if id in draft.state.instances]
     why = f"The 1 trial of a fleet fault that holds up {len(affected)} instances"
+    # A restart that fails cannot tell the fleet's fault from that one host's. Another machine can.
+    restart_failed = any(i.rental.label == fault.trial_label for i in affected)
+    if restart_failed and launch_best(draft, why) is None:
+        return
     for instance in sorted(affected, key=lambda i: i.stage_since):
         if is_fleet_failure(draft.state, instance) and _may_restart(draft, instance):
             draft.restart(instance, why)
