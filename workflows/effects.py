@@ -49,7 +49,7 @@ _ACTIVITIES: dict[Action, Callable[..., Any]] = {
 
 class TemporalEffects:
     async def observe(self, request: ObserveRequest) -> Observation:
-        summary = f"Observe the provider, demand and {len(request.host_keys)} instances"
+        summary = "Observe the provider, demand and each instance"
         return await workflow.execute_activity_method(Observer.observe, request, **options(summary))
 
     async def plan(self, state: FleetState) -> Plan:

@@ -17,6 +17,7 @@ from activities.services import Services
 from fleetwarden.cli.common import tell
 from fleetwarden.cli.link import temporal_errors
 from fleetwarden.clients.temporal import Connection, connect
+from fleetwarden.clients.temporal_cli import find_cli
 from fleetwarden.clock import SystemClock
 from fleetwarden.domain.state import FleetState
 from fleetwarden.environment import load_secrets
@@ -78,7 +79,7 @@ async def run_fleet(settings: Settings, rounds: int | None) -> FleetState:
             await handle.signal(FleetWorkflow.wake)
         # Read before our worker can add to it.
         before = await recorded_state(client, await handle.fetch_history())
-        _greet(connection, handle, before)
+        _greet(connection, handle, before, await find_cli(tell) if connection.embedded else None)
         async with build_worker(client, settings, services.clock, services, interceptors=tracing):
             await _until_done(handle, None if rounds is None else before.round + rounds, stop)
         state = await recorded_state(client, await handle.fetch_history())
@@ -136,9 +137,12 @@ def _warn(trouble: _Trouble) -> None:
             log.warning(str(error))
 
 
-def _greet(connection: Connection, handle: FleetHandle, state: FleetState) -> None:
+def _greet(connection: Connection, handle: FleetHandle, state: FleetState, pause_with: Path | None) -> None:
     ui = f", UI at {connection.ui_url}" if connection.ui_url else ""
     log.info(f"Running {handle.id} on Temporal at {connection.address}{ui}")
+    if pause_with:
+        where = f"--address {connection.address} --workflow-id {handle.id}"
+        log.info(f"To pause it from Temporal's own CLI: {pause_with} workflow signal {where} --name pause")
     if state.dry_run:
         log.info("This is a dry run: nothing is rented, changed or removed.")
     if state.paused:

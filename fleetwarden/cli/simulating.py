@@ -1,6 +1,7 @@
 """The simulator on the real clock, for a worker in another process."""
 
 import time
+import uuid
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,12 +30,20 @@ async def serve_simulator(config: Path, as_json: bool) -> None:
     with TemporaryDirectory(prefix="fleetwarden-") as folder:
         async with serve(world, WallClock(world), Path(folder), request_gaps=False) as simulation:
             stop = stop_signal()
+            # Each world is new, so it gets a new fleet, whose history cannot mix with a real fleet's.
+            simulation.config["fleet"]["name"] = name = f"sim-{uuid.uuid4().hex[:4]}"
             working, dead = _leave_instances(simulation)
             _write_config(config, simulation)
             url = simulation.config["vast"]["url"]
             if as_json:
                 print_json(
-                    {"url": url, "api_key": API_KEY, "config": str(config), "instances": [*working, dead]}
+                    {
+                        "fleet": name,
+                        "url": url,
+                        "api_key": API_KEY,
+                        "config": str(config),
+                        "instances": [*working, dead],
+                    }
                 )
             else:
                 say(f"A simulated vast.ai is at {url}. Startups take minutes here, not hours.")

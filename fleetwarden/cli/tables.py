@@ -73,7 +73,7 @@ def _instance_row(instance: InstanceStatus) -> Sequence[object]:
     return (
         instance.id,
         cell(instance.stage, STAGE_STYLES.get(instance.stage, "")),
-        instance.phase,
+        instance.phase if instance.stage in ("starting", "serving") else "-",
         instance.gpu,
         f"{'' if instance.rate_is_measured else '~'}{instance.rate:.0f}",
         f"{instance.cost_per_hour:.2f}",

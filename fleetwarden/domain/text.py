@@ -3,7 +3,7 @@
 import re
 
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\))")
-_MARKDOWN = re.compile(r"[\\`*_\[\]()<>#!|~&:@.]")
+_MARKDOWN = re.compile(r"[\\`*_\[\]()<>#!|~&:@.$]")  # Temporal's UI reads $...$ as a formula
 
 
 def printable(text: str) -> str:

@@ -1,10 +1,8 @@
 """The README's tour, with real processes against the simulator."""
 
-import json
+import re
 import subprocess
 import time
-
-from fleetwarden.clients.temporal_cli import find_cli
 
 
 def test_a_dry_run_can_be_looked_at_and_steered_with_no_worker(terminal):
@@ -25,16 +23,15 @@ def test_a_dry_run_can_be_looked_at_and_steered_with_no_worker(terminal):
     assert terminal.json("config")["limits"]["max_instances"] == 7
 
 
-async def test_a_fleet_is_run_steered_and_shut_down(terminal):
+def test_a_fleet_is_run_steered_and_shut_down(terminal):
     working, pinned, dead = terminal.simulate()["instances"]
     running = terminal.start("run")
     while not (terminal.folder / "background.log").read_text().count("Budget headroom"):
         assert running.poll() is None
         time.sleep(0.2)
 
-    address = json.loads((terminal.folder / "home" / "server.json").read_text())["address"]
-    signal = ["workflow", "signal", "--address", address, "--workflow-id", "fleet-provers", "--name", "pause"]
-    subprocess.run([await find_cli(print), *signal], check=True, capture_output=True)
+    command = re.search("own CLI: (.*)", (terminal.folder / "background.log").read_text())[1]
+    subprocess.run(command.split(), check=True, capture_output=True)
     terminal.run("feedback", "[bold]Prefer[/bold] \x1b[2J5090s")
     terminal.run("pin", pinned)
     assert "unpin" in terminal.run("remove", pinned, code=2).stderr

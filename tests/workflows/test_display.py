@@ -27,3 +27,7 @@ def test_outside_text_stays_text_in_the_details():
     details = fleet_details(steering.feedback(fleet(), HOSTILE))
     assert kinds_of_markup(details) == {"text"}
     assert "&lt;img src=x&gt; **b**" in MarkdownIt().render(details)
+
+
+def test_two_prices_do_not_become_a_formula():
+    assert fleet_details(fleet(summary="$1 spend, $2 left")).count("\\$") == 2
