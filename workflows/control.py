@@ -19,10 +19,11 @@ from temporalio.worker import (
 
 from fleetwarden.clients.temporal import Connection
 from fleetwarden.clients.temporal_runtime import runtime
+from fleetwarden.domain.messages import FleetInput
 from fleetwarden.domain.state import FleetState
 from fleetwarden.settings import FleetSettings
 from workflows.display import search_attributes
-from workflows.fleet import FleetInput, FleetWorkflow
+from workflows.fleet import FleetWorkflow
 
 FleetHandle = WorkflowHandle[FleetWorkflow, FleetState]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
@@ -10,7 +10,7 @@ from temporalio import workflow
 with workflow.unsafe.imports_passed_through():
     from fleetwarden.domain import steering
     from fleetwarden.domain.alerts import delivered, with_notice
-    from fleetwarden.domain.messages import Decider, RoundRecord
+    from fleetwarden.domain.messages import Decider, FleetInput, RoundRecord
     from fleetwarden.domain.state import STATE_FORMAT, FleetState, Order
     from fleetwarden.domain.status import Status, status_of
     from fleetwarden.domain.summary import figures
@@ -24,12 +24,6 @@ with workflow.unsafe.imports_passed_through():
 from workflows.effects import TemporalEffects
 
 SHORTEST_REST = 1.0  # between rounds on the timer, however long a round took
-
-
-@dataclass(frozen=True, slots=True)
-class FleetInput:
-    state: FleetState
-    next_round_at: float = 0.0  # by Temporal's clock
 
 
 @workflow.defn

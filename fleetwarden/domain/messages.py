@@ -13,6 +13,14 @@ from fleetwarden.domain.state import Alert, Fault, FleetState
 
 
 @dataclass(frozen=True, slots=True)
+class FleetInput:
+    """Not beside its workflow: the sandbox makes those classes anew for each run, and caches keep them."""
+
+    state: FleetState
+    next_round_at: float = 0.0  # by Temporal's clock
+
+
+@dataclass(frozen=True, slots=True)
 class ObserveRequest:
     host_keys: Mapping[int, str | None]  # for every instance that we believe to exist
     overrides: Mapping[str, str] = field(default_factory=dict)

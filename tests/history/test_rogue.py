@@ -9,8 +9,8 @@ from temporalio import workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from fleetwarden.domain.actions import Action, Ground, Permit
+from fleetwarden.domain.messages import FleetInput
 from fleetwarden.domain.state import FleetState
-from workflows.fleet import FleetInput
 
 
 @workflow.defn(name="FleetWorkflow")
