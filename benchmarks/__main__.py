@@ -23,7 +23,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; all by default")
     parser.add_argument("--days", type=int, default=30, help="the length of the month")
-    given = parser.parse_args()
+    given: argparse.Namespace = parser.parse_args()
     if unknown := [name for name in given.parts if name not in parts]:
         parser.error(f"there is no part {unknown[0]}. Choose from {', '.join(parts)}")
     if given.days < 1:

@@ -130,7 +130,12 @@ async def _history_sizes(client: Client) -> tuple[int, int, int]:
 async def steady_day() -> list[Figure]:
     """Demand stands still. Instances die at the simulator's usual rate, and are replaced."""
     world, sizes, asking, prompts = World(1), [], 0, []
-    async with _driven(world, DELAY, limits={"max_instances": 24, "budget_per_hour": 20}) as driven:
+    async with _driven(
+        world,
+        DELAY,
+        limits={"max_instances": 24, "budget_per_hour": 20},
+        demand={"min_instances": STEADY_FLEET},
+    ) as driven:
         simulation = driven.rig.simulation
         capacity = sum(node.machine.true_rate for node in driven.rig.rent(STEADY_FLEET))
         simulation.demand.target_per_hour = 0.98 * capacity

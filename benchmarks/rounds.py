@@ -60,7 +60,8 @@ async def _running(size: int, *, tuned: bool = False) -> AsyncIterator[Rig]:
 
 
 async def _quiet_rounds(rig: Rig, count: int, pause: float = 0.0) -> list[float]:
-    handle, times = await rig.handle(), []
+    handle = await rig.handle()
+    times: list[float] = []
     for _ in range(count):
         await asyncio.sleep(pause)
         with timed(times):
@@ -117,7 +118,8 @@ async def diagnoses() -> list[Figure]:
 
 async def _diagnose(rig: Rig, count: int) -> list[float]:
     """As before a removal: the rules find them well, so the model is not asked."""
-    client, fleet, times = await rig.client(), rig.settings.fleet, []
+    client, fleet = await rig.client(), rig.settings.fleet
+    times: list[float] = []
     requests = [
         DiagnosisRequest(fleet.name, i.id, "benchmark", i.watch, i.host_key, routine=True)
         for i in list((await rig.state()).instances.values())[:count]

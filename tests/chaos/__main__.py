@@ -18,7 +18,7 @@ from tests.chaos.driver import run_chaos
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="of the market and the faults")
-    parser.add_argument("--faults", type=int, default=216, help="how many must strike")
+    parser.add_argument("--faults", type=int, default=209, help="how many must strike")
     parser.add_argument("--keep", action="store_true", help="keep the logs and Temporal's data in any case")
     given = parser.parse_args()
     if given.faults < 1:
@@ -45,7 +45,7 @@ def describe(report):
     destroyed = sum(removal.destroyed for removal in case.removals)
     say(
         f"Books: {report.launches} launches, {destroyed} destroys, {len(case.removals) - destroyed} stops, "
-        f"{len(case.rebooted)} restarts"
+        f"{len(case.rebooted)} restarts, {report.vanished} taken by the provider"
     )
     grounds = Counter(str(each.ground) for each in case.audited)
     say("Audited tries: " + ", ".join(f"{count} {ground}" for ground, count in sorted(grounds.items())))

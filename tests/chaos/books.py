@@ -19,6 +19,7 @@ class SharedWorld(World):
         self.strangers = set()
         self.ever = {}  # every node, the destroyed ones too
         self.rebooted = []
+        self.vanished = 0
         self.our_peak_cost = 0.0
         self.our_peak_instances = 0
 
@@ -41,6 +42,12 @@ class SharedWorld(World):
         started = super().start_again(node)
         self._note_our_peaks()
         return started
+
+    def take_away(self, node):
+        """The provider's doing, so the books do not hold it against the fleet."""
+        del self.nodes[node.id]
+        self.market.give_back(node.machine)
+        self.vanished += 1
 
     def reboot(self, node):
         self.rebooted.append(node.id)

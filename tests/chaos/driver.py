@@ -34,8 +34,8 @@ NEAR_MISSES = ("", "someone's notebook", label_for("provers2", "0a1b2c"), "fleet
 CONFIG = {
     "fleet": {"round_interval": "1s"},
     "limits": {
-        "max_instances": 6,
-        "budget_per_hour": 2.3,
+        "max_instances": 5,
+        "budget_per_hour": 2.8,
         "budget_per_day": 1000,
         "max_launches": 3,
         "launch_window": "2s",
@@ -65,6 +65,7 @@ class Report:
     faults: Counter
     rounds: int
     launches: int
+    vanished: int
     longest_silence: float  # between two finished rounds
     seconds: float
 
@@ -81,7 +82,9 @@ async def run_chaos(seed, faults, folder, progress=lambda _: None):
         run = _Run(rig, Random(seed), progress)
         case = await run.play(faults)
     launches = len(world.ever) - AT_THE_START
-    return Report(case, run.struck, rig.rounds, launches, rig.longest_silence, time.time() - began)
+    return Report(
+        case, run.struck, rig.rounds, launches, world.vanished, rig.longest_silence, time.time() - began
+    )
 
 
 class _Run:
@@ -177,7 +180,7 @@ class _Run:
                     launches_when_settled=tuple(launch.label for launch in state.launches),
                 )
                 agreed = self._case.rented_when_settled == state.instances.keys() and not state.launches
-                at_work = state.model_error is None and len(world.ours) > AT_THE_START
+                at_work = state.model_error is None and "limit" in state.alerts  # grown as far as it may
                 if agreed and at_work and not any(node.dead(world.now) for node in world.ours):
                     return
         raise Stuck(f"The fleet did not settle in {ROUNDS_TO_SETTLE} rounds: {state.summary}")

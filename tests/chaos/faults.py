@@ -79,6 +79,7 @@ class Saboteur:
                 HOSTILE_REPLIES, hostile(random.getrandbits(32))
             ),
             "an instance dies": self._death,
+            "an instance vanishes": self._vanishing,
         }
 
     def _kill_workers(self):
@@ -102,7 +103,11 @@ class Saboteur:
         async with self._creates:
             self._vast.after_create = after_create
             try:
-                await struck.wait()
+                while not struck.is_set():
+                    await self._rig.next_round()
+                    # The fleet would start these again, and have no need to create.
+                    for node in [n for n in self._world.ours if n.power is Power.STOPPED][1:]:
+                        self._world.take_away(node)
             finally:
                 self._vast.after_create = None
 
@@ -152,6 +157,11 @@ class Saboteur:
                     await self._rig.next_round()
             finally:
                 model.script, model.delay = follower, 0.0
+
+    async def _vanishing(self, random):
+        while not (sound := [node for node in self._world.ours if not node.dead(self._world.now)]):
+            await self._rig.next_round()
+        self._world.take_away(random.choice(sound))
 
     async def _death(self, random):
         world = self._world

@@ -8,7 +8,7 @@ from fleetwarden.sim.world import Removal
 from tests.chaos.books import Case, SharedWorld, violations
 from tests.chaos.driver import run_chaos
 
-KINDS = 18
+KINDS = 19
 
 
 @pytest.mark.timeout(900)
@@ -20,7 +20,8 @@ async def test_no_promise_breaks_under_one_fault_of_every_kind(tmp_path):
     assert report.launches >= 2
     done = {each.ground for each in report.case.audited if each.result is not Result.DECLINED}
     assert Ground.OPERATOR in done and done & {Ground.FAILED, Ground.SURPLUS}
-    assert sum(removal.destroyed for removal in report.case.removals) == len(report.case.labels)
+    destroys = sum(removal.destroyed for removal in report.case.removals)
+    assert destroys + report.vanished == len(report.case.labels)
 
 
 def destroyed(id):
