@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
 
 from temporalio import workflow
 
@@ -24,6 +25,22 @@ with workflow.unsafe.imports_passed_through():
 from workflows.effects import TemporalEffects
 
 SHORTEST_REST = 1.0  # between rounds on the timer, however long a round took
+
+P = ParamSpec("P")
+Handler = Callable[Concatenate["FleetWorkflow", P], None]
+
+
+def _signal(handler: Handler[P]) -> Handler[P]:
+    """Temporal's UI lets anyone leave out an argument. The error would fail every workflow task after it."""
+
+    @wraps(handler)
+    def guarded(self: "FleetWorkflow", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            handler(self, *args, **kwargs)
+        except TypeError:
+            self._refuse(f"The arguments do not fit `{handler.__name__}`. Use the `fleetwarden` command.")
+
+    return workflow.signal(guarded)
 
 
 @workflow.defn
@@ -80,63 +97,63 @@ class FleetWorkflow:
     # People send these three from Temporal's own UI and CLI, with no argument or any JSON value.
     # A signal whose argument did not fit its type would be dropped without a word.
 
-    @workflow.signal
-    def pause(self, note: Any = None) -> None:
+    @_signal
+    def pause(self, note: Any = None, *_: Any) -> None:
         self._steer(steering.pause, _text(note), wake=False)
 
-    @workflow.signal
+    @_signal
     def resume(self, note: Any = None) -> None:
         self._steer(steering.resume, _text(note))
 
-    @workflow.signal
+    @_signal
     def feedback(self, text: Any = None) -> None:
         self._steer(steering.feedback, _text(text))
 
-    @workflow.signal
+    @_signal
     def clear_feedback(self) -> None:
         self._steer(steering.clear_feedback)
 
-    @workflow.signal
+    @_signal
     def override(self, key: str, value: str | None = None) -> None:
         self._steer(steering.override, key, value)
 
-    @workflow.signal
+    @_signal
     def pin(self, instance_id: int, pinned: bool = True) -> None:
         self._steer(steering.pin, instance_id, pinned)
 
-    @workflow.signal
+    @_signal
     def remove(self, instance_id: int, order: Order | None = None) -> None:
         self._steer(steering.remove, instance_id, order or Order())
 
-    @workflow.signal
+    @_signal
     def approve(self, instance_id: int) -> None:
         self._steer(steering.approve, instance_id)
 
-    @workflow.signal
+    @_signal
     def acknowledge(self, key: str = "") -> None:
         self._steer(steering.acknowledge, key)
 
-    @workflow.signal
+    @_signal
     def reset_breaker(self) -> None:
         self._steer(steering.reset_breaker)
 
-    @workflow.signal
+    @_signal
     def ban(self, machine_id: int) -> None:
         self._steer(steering.ban, machine_id)
 
-    @workflow.signal
+    @_signal
     def clear_machine(self, machine_id: int) -> None:
         self._steer(steering.clear_machine, machine_id)
 
-    @workflow.signal
+    @_signal
     def close(self) -> None:
         self._steer(steering.close)
 
-    @workflow.signal
+    @_signal
     def end(self) -> None:
         self._steer(steering.end)
 
-    @workflow.signal
+    @_signal
     def wake(self) -> None:
         self._round_wanted = True
 
@@ -144,10 +161,13 @@ class FleetWorkflow:
         try:
             self._store.state = change(self._store.state, *arguments)
         except InputError as error:
-            # A signal has no reply, so its sender learns of it as of any other trouble.
-            self._store.state = with_notice(self._store.state, f"A signal was refused. {error}")
+            self._refuse(str(error))
         self._round_wanted |= wake
         self._show()
+
+    def _refuse(self, why: str) -> None:
+        # A signal has no reply, so its sender learns of it as of any other trouble.
+        self._store.state = with_notice(self._store.state, f"A signal was refused. {why}")
 
     def _is_over(self) -> bool:
         state = self._store.state

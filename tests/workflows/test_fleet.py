@@ -115,6 +115,20 @@ async def test_oversized_feedback_by_signal_is_refused_aloud(temporal, tmp_path)
         assert any("limit is 1000" in alert.text for alert in state.alerts.values())
 
 
+async def test_a_signal_with_the_wrong_arguments_is_refused_aloud_and_the_fleet_goes_on(temporal, tmp_path):
+    misfits = {"pin": [], "remove": [[1]], "override": [5]}
+    async with running(temporal, tmp_path, demand=fixed(0)) as fleet:
+        await fleet.round()
+        for name, args in {**misfits, "pause": ["two", "words"]}.items():
+            await fleet.handle.signal(name, args=args)
+        async with asyncio.timeout(30):
+            await fleet.round()
+        state = await fleet.state()
+        told = " ".join(alert.text for alert in state.alerts.values())
+        assert all(f"do not fit `{name}`" in told for name in misfits)
+        assert state.paused
+
+
 async def test_all_state_crosses_continue_as_new(temporal, tmp_path):
     async with running(temporal, tmp_path, demand=fixed(100)) as fleet:
         serving, *_ = rent(fleet, 2)
