@@ -11,6 +11,7 @@ from fleetwarden.domain.units import rough_duration
 
 FAILED_STARTUPS_TOLERATED = 2
 MOST_DOUBLINGS = 4
+MOST_DECLINED_STARTS = 2
 
 
 def download_fee(offer: RankedOffer, policy: Policy) -> float:
@@ -41,6 +42,8 @@ def refuse_start(state: FleetState, instance: Instance, policy: Policy) -> Refus
         return Refusal("stage", f"it is not stopped but {instance.stage}")
     if instance.id in state.orders:
         return Refusal("ordered", "a person has ordered its removal")
+    if instance.declined_starts >= MOST_DECLINED_STARTS:
+        return Refusal("starts", f"{instance.declined_starts} starts in a row were declined")
     return (
         _held(state, policy)
         or _too_dear(instance.host.price_per_hour / max(instance.rate, 1e-9), policy)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from zlib import crc32
 
-from fleetwarden.domain.budget import committed_per_hour
-from fleetwarden.domain.drain import strands_the_source
+from fleetwarden.domain.actions import Ground
+from fleetwarden.domain.budget import committed_per_hour, launch_refusal
+from fleetwarden.domain.drain import strands_the_source, unfinished_work
 from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import Alert, FleetState
@@ -15,6 +16,7 @@ from fleetwarden.domain.units import HOUR, MINUTE, rough_duration
 
 BLIND_TOO_LONG = 30 * MINUTE
 SLOW_START = 6 * HOUR
+SLOW_REMOVAL = 2  # times the patience of a drain
 PASSING = ("limit", "provider", "demand", "offers")  # these often mend themselves, so they wait a little
 PASSING_GRACE = 10 * MINUTE
 MOST_NOTICES = 10
@@ -23,7 +25,8 @@ MOST_NAMED = 8
 
 def conditions(state: FleetState, unmet: str, policy: Policy) -> tuple[Alert, ...]:
     found = (
-        *_about_instances(state),
+        *_about_instances(state, policy),
+        *_about_removals(state, policy),
         *_about_decisions(state),
         *_about_money(state, unmet, policy),
         *_about_services(state),
@@ -61,13 +64,14 @@ def delivered(state: FleetState, keys: Sequence[str]) -> FleetState:
     return replace(state, alerts={**state.alerts, **sent}) if sent else state
 
 
-def _about_instances(state: FleetState) -> Iterator[Alert]:
+def _about_instances(state: FleetState, policy: Policy) -> Iterator[Alert]:
     instances, now = state.instances.values(), state.now
     if fault := state.fault:
         stuck = [i for i in instances if i.id in fault.affected]
-        yield _billing(
-            "fault", f"Fleet fault: {fault.cause}. Launches are held and nothing is removed.", stuck
-        )
+        text = f"Fleet fault: {fault.cause}. Launches are held and nothing is removed."
+        if stuck and _is_full(state, policy):
+            text += " The limits leave no room for a trial launch: `fleetwarden remove ID` makes some."
+        yield _billing("fault", text, stuck)
     if blind := [i for i in instances if i.blind_since is not None and now - i.blind_since >= BLIND_TOO_LONG]:
         error = next((i.probe.error for i in blind if i.probe and i.probe.error), "no answer")
         yield _billing(
@@ -81,6 +85,21 @@ def _about_instances(state: FleetState) -> Iterator[Alert]:
             f"Still starting after {rough_duration(SLOW_START)}, with no proof of a fault.",
             slow,
         )
+
+
+def _is_full(state: FleetState, policy: Policy) -> bool:
+    refusals = [launch_refusal(state, ranked.offer.host, 0.0, policy) for ranked in state.offers]
+    return bool(refusals) and all(refusal and refusal.code != "launch_rate" for refusal in refusals)
+
+
+def _about_removals(state: FleetState, policy: Policy) -> Iterator[Alert]:
+    """A worker that cannot be cordoned may never fall idle, and the provider may refuse for ever."""
+    limit = SLOW_REMOVAL * policy.safety.drain_patience
+    slow = [i for i in state.instances.values() if i.leaving and state.now - i.leaving.since > limit]
+    if slow and not state.paused:
+        why = unfinished_work(state, slow[0], Ground.SURPLUS, policy) or "see `fleetwarden decisions`"
+        text = f"A removal has not finished in {rough_duration(limit)} ({why})."
+        yield _billing("slow_removal", f"{text} `fleetwarden remove ID --now` skips the drain.", slow)
 
 
 def _about_decisions(state: FleetState) -> Iterator[Alert]:

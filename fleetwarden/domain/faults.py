@@ -50,6 +50,8 @@ def current_fault(state: FleetState, policy: Policy) -> Fault | None:
 
 
 def has_ended(state: FleetState, fault: Fault, policy: Policy) -> bool:
+    if fault.kind == "credit" and (state.credit or 0.0) > max(fault.credit or 0.0, 0.0):
+        return True  # topped up
     witnesses = (
         i for i in state.instances.values() if i.id in fault.affected or i.rental.label == fault.trial_label
     )

@@ -64,6 +64,7 @@ class Instance:
     leaving: Leaving | None = None
     cordoned_at: float | None = None  # our own cordon
     restarts: int = 0
+    declined_starts: int = 0  # since it last held its GPU
     pinned: bool = False
 
     @property

@@ -15,6 +15,23 @@ STATE_FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
+class Fault:
+    """Something of ours is broken, so a replacement would fail as well."""
+
+    kind: str
+    cause: str
+    since: float
+    launch_digest: str  # the settings under which it was last tried
+    phase: str = ""
+    affected: tuple[int, ...] = ()
+    tried_at: float | None = None
+    trial_label: str | None = None
+    trial_launches: int = 0
+    launched_at: float = 0.0  # the last of them
+    credit: float | None = None  # what the account held when the provider refused for want of it
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     """A place in the fleet, held from before the create until its label is listed or surely absent."""
 
@@ -24,6 +41,7 @@ class Launch:
     image: str = ""
     instance_id: int | None = None
     absences: int = 0  # whole listings that lacked it
+    fault_before: Fault | None = None  # of a trial, which is not used up if nothing is rented
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,22 +63,6 @@ class Need:
 
     at: float
     per_hour: float
-
-
-@dataclass(frozen=True, slots=True)
-class Fault:
-    """Something of ours is broken, so a replacement would fail as well."""
-
-    kind: str
-    cause: str
-    since: float
-    launch_digest: str  # the settings under which it was last tried
-    phase: str = ""
-    affected: tuple[int, ...] = ()
-    tried_at: float | None = None
-    trial_label: str | None = None
-    trial_launches: int = 0
-    launched_at: float = 0.0  # the last of them
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,9 @@ def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
     if twin := _twin_to_keep(state, instance):
         return Basis(Ground.SURPLUS, f"it duplicates instance {twin.id}, from the same launch")
     idle_for = state.now - instance.stage_since
-    if instance.stage in (Stage.STOPPED, Stage.QUEUED) and idle_for >= safety.long_stopped:
+    # With no credit the provider stops everything, and that says nothing about what is needed.
+    in_funds = state.credit is None or state.credit > 0
+    if instance.stage in (Stage.STOPPED, Stage.QUEUED) and idle_for >= safety.long_stopped and in_funds:
         return Basis(Ground.SURPLUS, f"it has been {instance.stage} for {rough_duration(idle_for)}")
 
     window = safety.surplus_after if instance.stage is Stage.SERVING else safety.surplus_after_starting
@@ -47,7 +49,7 @@ def _cover_for(state: FleetState, instance: Instance, since: float) -> list[Inst
             seen_working = (
                 other.blind_since is None or other.worker is not None
             ) and other.cordoned_at is None
-            if seen_working:
+            if seen_working and not (other.probe and other.probe.daemon_up is False):
                 cover.append(other)
         # Capacity on its way stands in only for later capacity. Otherwise launching one instance
         # would make another surplus, and its hours of startup could be thrown away without end.
@@ -55,6 +57,7 @@ def _cover_for(state: FleetState, instance: Instance, since: float) -> list[Inst
             instance.stage is not Stage.SERVING
             and not instance.failed
             and other.stage_since <= instance.stage_since
+            and (other.blind_since is None or instance.blind_since is not None)
         ):
             cover.append(other)
     return cover
@@ -63,4 +66,6 @@ def _cover_for(state: FleetState, instance: Instance, since: float) -> list[Inst
 def _twin_to_keep(state: FleetState, instance: Instance) -> Instance | None:
     twins = [i for i in state.instances.values() if i.rental.label == instance.rental.label and i.staying]
     best = min(twins, key=lambda twin: (twin.stage is not Stage.SERVING, twin.id), default=instance)
-    return None if best.id == instance.id else best
+    # One launch rents one machine. Serving machines that share a label were labelled by a person.
+    labelled_alike = instance.stage is Stage.SERVING and best.host.machine_id != instance.host.machine_id
+    return None if best.id == instance.id or labelled_alike else best

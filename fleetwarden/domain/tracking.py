@@ -46,7 +46,8 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         rental=rental,
         stage=stage,
         stage_since=stage_since,
-        intent=None if rental.holds_gpu and old.intent is Action.START else old.intent,
+        intent=None if rental.holds_gpu and (old.intent is Action.START or not old.leaving) else old.intent,
+        declined_starts=0 if rental.holds_gpu else old.declined_starts,
         bench_rate=seen.bench_rate if seen and seen.bench_rate else old.bench_rate,
         meter=meter,
         delivered_rate=_sustained(meter, SUSTAINED_WORK, HOUR, old.delivered_rate)

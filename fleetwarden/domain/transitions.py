@@ -99,7 +99,7 @@ def refused(state: FleetState, call: Call, refusal: Refusal) -> FleetState:
 
 def permitted(state: FleetState, permit: Permit) -> FleetState:
     """Recorded before the action is tried, so that it is accounted for whatever becomes of the try."""
-    now, instance_id = state.now, permit.instance_id
+    now, instance_id, fault_before = state.now, permit.instance_id, state.fault
     if permit.trial and state.fault:
         same_settings = permit.settings == state.fault.launch_digest
         launches = state.fault.trial_launches * same_settings + (permit.action is Action.LAUNCH)
@@ -113,9 +113,10 @@ def permitted(state: FleetState, permit: Permit) -> FleetState:
         )
         state = replace(state, fault=fault)
     if permit.offer is not None:
+        launch = Launch(permit.label, permit.offer, now, permit.image, fault_before=fault_before)
         return replace(
             state,
-            launches=(*state.launches, Launch(permit.label, permit.offer, now, permit.image)),
+            launches=(*state.launches, launch),
             launch_times=(*state.launch_times, now),
             offers=tuple(offer for offer in state.offers if offer.offer.id != permit.offer.offer.id),
         )
@@ -141,11 +142,11 @@ def settled(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
         return state
     if result is Result.NO_CREDIT:
         fault = state.fault or Fault(
-            "credit", "the account has no credit", state.now, permit.settings, BOOTING
+            "credit", "the account has no credit", state.now, permit.settings, BOOTING, credit=state.credit
         )
-        state = replace(state, fault=replace(fault, trial_launches=0))
-    if result in (Result.DECLINED, Result.NO_CREDIT):
-        return _undone(state, permit)
+        return _undone(replace(state, fault=replace(fault, trial_launches=0)), permit)
+    if result is Result.DECLINED:
+        return _undone(_declined(state, permit), permit)
     if permit.action is Action.LAUNCH:
         return _launched(state, permit, outcome)
     instance = state.instances.get(permit.instance_id)
@@ -160,6 +161,19 @@ def settled(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
     if permit.action is Action.START:
         return _starting(state, instance, permit) if result is Result.DONE else state
     return _removed(state, instance, permit, confirmed=result is Result.DONE)
+
+
+def _declined(state: FleetState, permit: Permit) -> FleetState:
+    """A declined restart or start counts as a try, or the fleet would wait on that instance for ever."""
+    if permit.action is Action.LAUNCH:
+        before = next((x.fault_before for x in state.launches if x.label == permit.label), None)
+        return replace(state, fault=before or state.fault)
+    instance = state.instances.get(permit.instance_id)
+    if instance and permit.action is Action.RESTART and not permit.trial:
+        return changed(state, instance.id, restarts=instance.restarts + 1)
+    if instance and permit.action is Action.START:
+        return changed(state, instance.id, declined_starts=instance.declined_starts + 1)
+    return state
 
 
 def _undone(state: FleetState, permit: Permit) -> FleetState:

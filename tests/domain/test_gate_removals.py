@@ -205,3 +205,20 @@ def test_an_approval_is_for_one_action_on_one_ground():
     state = steering.approve(state, 1)
     assert answer(state, STOP, 1, rules) == "surplus"
     assert answer(state, DESTROY, 1, rules) == "approval"
+
+
+def test_a_startup_that_cannot_be_seen_does_not_stand_in_for_one_that_can():
+    unseen = starting(1, UNKNOWN, age=3 * HOUR, probe=Probe(error="timeout"), blind_since=NOW - 2 * HOUR)
+    assert answer(fleet(unseen, starting(2), need=50), DESTROY, 2) == "no_ground"
+    assert answer(fleet(unseen, starting(2, blind_since=NOW - HOUR), need=50), DESTROY, 2) == "surplus"
+
+
+def test_an_instance_whose_daemon_is_down_stands_in_for_nobody():
+    down = serving(1, probe=Probe(phase="running", serving=True, daemon_up=False))
+    assert answer(fleet(down, serving(2), need=50), DESTROY, 2) == "no_ground"
+
+
+def test_serving_machines_that_a_person_gave_one_label_are_not_duplicates():
+    alike = serving(2, rental=rental(2, label=rental(1).label))
+    assert answer(fleet(serving(1), alike), DESTROY, 2) == "no_ground"
+    assert answer(fleet(serving(1), serving(2, rental=replace(rental(1), id=2))), DESTROY, 2) == "surplus"
