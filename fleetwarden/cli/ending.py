@@ -84,3 +84,5 @@ def report_billing(ending: Ending, as_json: bool) -> None:
         say(f"  {row['id'] or 'unconfirmed'}: {row['stage']}, ${row['cost_per_hour']:.2f}/hr")
     if ending.ended:
         say("To release them: `fleetwarden run`, then `fleetwarden shutdown --drain`. Or use the console.")
+    if pinned := [str(i.id) for i in state.instances.values() if i.pinned]:
+        say(f"A drain leaves pinned instances until `fleetwarden unpin ID`: {', '.join(pinned)}.")
