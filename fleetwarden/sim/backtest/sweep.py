@@ -14,6 +14,7 @@ from fleetwarden.sim.backtest.scalers import Fixed, Keda, Scaler, SkyPilot
 from fleetwarden.sim.backtest.trace import Trace
 
 FINALISTS = 6
+OVERLOADED = 0.7
 NEAR_MISS = 0.01
 PARENTS = 5
 ROUGH_STEP = 15 * MINUTE
@@ -114,10 +115,14 @@ class Sweep:
         for values in product(*(self._space.first[name] for name in axes)):
             self._try(values)
         for _ in range(20 * tries):
-            if len(self._rough) >= tries:
+            if len(self._rough) >= (tries // 4 if self._overloaded() else tries):
                 break
             self._try(self._varied(random.choice(self._parents()), random))
         return self._best_in_full()
+
+    def _overloaded(self) -> bool:
+        """Demand is beyond the limits. No run can then be cut short, and searching on gains little."""
+        return all(score.on_time < OVERLOADED for score in self._rough.values())
 
     def _parents(self) -> list[tuple[int, ...]]:
         """The best so far. Settings that play out alike count once, so as not to crowd out the rest."""
@@ -155,7 +160,7 @@ class Sweep:
     def _best_in_full(self) -> tuple[Setting, Score]:
         """Rough steps misjudge a little, so a few are played, and then more until one is punctual."""
         played: list[tuple[Setting, Score]] = []
-        for setting in self._finalists()[: 2 * FINALISTS]:
+        for setting in self._finalists()[: 2 if self._overloaded() else 2 * FINALISTS]:
             if len(played) >= FINALISTS and any(score.on_time >= ON_TIME_TARGET for _, score in played):
                 break
             played.append((setting, mean_score([self._play(setting, seed, MINUTE) for seed in self._seeds])))
