@@ -17,10 +17,12 @@ from fleetwarden.domain.units import HOUR, MINUTE, rough_duration
 BLIND_TOO_LONG = 30 * MINUTE
 SLOW_START = 6 * HOUR
 SLOW_REMOVAL = 2  # times the patience of a drain
-PASSING = ("limit", "provider", "demand", "offers")  # these often mend themselves, so they wait a little
+# These often mend themselves, so they wait a little.
+PASSING = ("limit", "provider", "demand", "offers", "launches")
 PASSING_GRACE = 10 * MINUTE
 MOST_NOTICES = 10
 MOST_NAMED = 8
+MANY_REBUFFS = 6  # a few are usual: others take good offers first
 
 
 def conditions(state: FleetState, unmet: str, policy: Policy) -> tuple[Alert, ...]:
@@ -145,6 +147,9 @@ def _about_money(state: FleetState, unmet: str, policy: Policy) -> Iterator[Aler
 def _about_services(state: FleetState) -> Iterator[Alert]:
     for service, problem in state.problems.items():
         yield Alert(service, problem, bool(state.instances))
+    rebuffs = state.rebuffs
+    if rebuffs.count >= MANY_REBUFFS and state.now - rebuffs.at < HOUR:
+        yield Alert("launches", f"{rebuffs.count} launches in a row have failed. The last: {rebuffs.answer}")
     if state.model_error:
         yield Alert("model", f"The model is down: {state.model_error}", bool(state.instances))
     if state.demand and state.demand.note:

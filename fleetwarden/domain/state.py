@@ -45,6 +45,15 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
+class Rebuffs:
+    """Launches in a row for which the provider named no instance, with the last one's time and answer."""
+
+    count: int = 0
+    at: float = 0.0
+    answer: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Departure:
     """A recent stop or destroy, or an instance that the provider confirmed gone."""
 
@@ -114,6 +123,7 @@ class FleetState:
     # What was done and learnt.
     launches: tuple[Launch, ...] = ()
     launch_times: tuple[float, ...] = ()
+    rebuffs: Rebuffs = Rebuffs()
     departures: tuple[Departure, ...] = ()
     spend: Mapping[int, float] = field(default_factory=dict)  # by hour since the epoch, for a day
     needs: tuple[Need, ...] = ()  # oldest and highest first

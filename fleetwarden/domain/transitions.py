@@ -13,7 +13,8 @@ from fleetwarden.domain.instances import Instance, Leaving, Stage
 from fleetwarden.domain.messages import Plan
 from fleetwarden.domain.observing import without_instance
 from fleetwarden.domain.records import bounded, record_of
-from fleetwarden.domain.state import Alert, Approval, Departure, Fault, FleetState, Launch, Need
+from fleetwarden.domain.state import Alert, Approval, Departure, Fault, FleetState, Launch, Need, Rebuffs
+from fleetwarden.domain.text import one_line
 from fleetwarden.domain.units import DAY, HOUR
 
 NEEDS_KEPT_FOR = 2 * HOUR
@@ -140,6 +141,9 @@ def settled(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
     result = outcome.result
     if result is Result.DRY_RUN:
         return state
+    if permit.action is Action.LAUNCH and result is not Result.NO_CREDIT:
+        one_more = Rebuffs(state.rebuffs.count + 1, state.now, one_line(outcome.detail))
+        state = replace(state, rebuffs=Rebuffs() if result is Result.DONE else one_more)
     if result is Result.NO_CREDIT:
         fault = state.fault or Fault(
             "credit", "the account has no credit", state.now, permit.settings, BOOTING, credit=state.credit

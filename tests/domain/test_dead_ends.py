@@ -100,3 +100,13 @@ def test_our_stop_no_longer_excuses_an_instance_that_somebody_started_again():
     assert listed(state, stopped(1).rental).instances[1].watch.stopped_by_us
     state = listed(listed(state, rental(1)), rental(1, status="offline"))
     assert not state.instances[1].watch.stopped_by_us
+
+
+def test_launches_that_keep_failing_are_told_until_one_succeeds_or_none_is_tried():
+    state = fleet()
+    for offer_id in range(901, 907):
+        assert "launches" not in alerts(state)
+        state = after(state, LAUNCH, offer_id, result=Result.DECLINED)
+    assert "6 launches in a row" in alerts(state)["launches"].text
+    assert "launches" not in alerts(after(state, LAUNCH, 907))
+    assert "launches" not in alerts(replace(state, now=NOW + HOUR))
