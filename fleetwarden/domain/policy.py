@@ -26,7 +26,7 @@ Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Share = Annotated[Amount, Field(le=1)]
 
-MOST_INSTANCES = 500  # beyond this the fleet's state would near Temporal's payload limit
+MOST_INSTANCES = 300  # beyond this one busy round could fill a run's history in Temporal
 
 
 class Section(BaseModel):
@@ -52,7 +52,9 @@ class Limits(Section):
 
 class Safety(Section):
     approve_removals: bool = Field(False, description="Hold each stop and destroy until a person approves")
-    diagnosis_valid_for: Duration = Field(10 * MINUTE, description="How recent a removal's diagnosis must be")
+    diagnosis_valid_for: Duration = Field(
+        10 * MINUTE, le=HOUR, description="How recent a removal's diagnosis must be"
+    )
     surplus_after: Duration = Field(
         10 * MINUTE, le=2 * HOUR, description="Demand must be covered this long without a serving instance"
     )
