@@ -2,9 +2,10 @@
 
 from fleetwarden.domain.actions import Action, Basis, Call, Ground
 from fleetwarden.domain.drain import strands_the_source, unfinished_work
+from fleetwarden.domain.economics import running_cost
 from fleetwarden.domain.faults import failure_of
 from fleetwarden.domain.grounds import ground_for
-from fleetwarden.domain.instances import Instance, Leaving, Stage
+from fleetwarden.domain.instances import ACTIVE, Instance, Leaving, Stage
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState, Order
 from fleetwarden.domain.transitions import changed
@@ -13,9 +14,11 @@ from fleetwarden.domain.transitions import changed
 def chores(state: FleetState, policy: Policy) -> tuple[Call, ...]:
     if not state.listing_known:
         return ()
-    calls = []
-    # When demand returns, the best value stays first, and the rest may still be surplus.
-    for instance in sorted(state.instances.values(), key=lambda i: i.host.price_per_hour / (i.rate or 1e-9)):
+    calls, instances = [], list(state.instances.values())
+    if any(instance.leaving for instance in instances):
+        # When demand returns, the best value stays first, and the rest may still be surplus.
+        instances.sort(key=running_cost)
+    for instance in instances:
         if not instance.listed or instance.stage is Stage.DESTROYING:
             continue
         call = _chore(state, instance, policy)
@@ -73,7 +76,7 @@ def _cordon_again(state: FleetState, instance: Instance) -> Call | None:
 
 def _quarantine(state: FleetState, instance: Instance) -> Call | None:
     """A worker that cannot prove goes on claiming jobs, and uses up their attempts."""
-    if state.demand is None or instance.stage not in (Stage.STARTING, Stage.SERVING):
+    if state.demand is None or instance.stage not in ACTIVE:
         return None
     probe, failure = instance.probe, failure_of(instance)
     daemon_dead = probe is not None and probe.daemon_up is False and instance.worker is not None

@@ -1,23 +1,26 @@
 """`dataclasses.replace` for the round's hot path, where the standard one took a third of a backtest's time.
 
 A frozen dataclass sets each field through `object.__setattr__`. This fills an unfrozen twin with the same
-slots and then gives it the frozen class, which is six times as fast. It is for classes with `slots=True`
-and no `__post_init__`.
+slots and then gives it the frozen class. It is for classes with `slots=True` and no `__post_init__`.
 """
 
 from collections.abc import Callable
 from dataclasses import fields, make_dataclass
 from functools import cache
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["replace"]
 
 
 @cache
-def _twin_of(frozen: type) -> tuple[type, Callable[[Any], tuple[Any, ...]]]:
+def _copier_for(frozen: type) -> Callable[[Any], Any]:
+    """Written out field by field, as `dataclasses` writes its own methods: that nearly halves the time."""
     names = [field.name for field in fields(frozen)]
-    return make_dataclass(frozen.__name__, names, slots=True), attrgetter(*names)
+    scope: dict[str, Any] = {"twin": make_dataclass(frozen.__name__, names, slots=True, init=False)}
+    body = ["new = twin()", *(f"new.{name} = old.{name}" for name in names), "return new"]
+    exec(f"def copy(old): {'; '.join(body)}", scope)
+    copy: Callable[[Any], Any] = scope["copy"]
+    return copy
 
 
 if TYPE_CHECKING:
@@ -25,8 +28,7 @@ if TYPE_CHECKING:
 else:
 
     def replace(old, /, **changes):
-        twin, read = _twin_of(type(old))
-        new = twin(*read(old))
+        new = _copier_for(type(old))(old)
         for name, value in changes.items():
             setattr(new, name, value)
         new.__class__ = type(old)

@@ -40,6 +40,8 @@ class Appraiser:
         self._horizon = policy.tuning.horizon / HOUR
         self._profile_rate = cache(partial(profile_rate, policy.workload))
         self._appraised: dict[int, RankedOffer] = {}
+        self._ranked_from: tuple[Sequence[Offer], set[int]] = ((), set())
+        self._ranking: list[RankedOffer] = []
         self._own_speeds: dict[int, float] = {}
         self._blemished: dict[int, TrackRecord] = {}
         logs: dict[tuple[str, int], list[float]] = {}
@@ -91,6 +93,11 @@ class Appraiser:
         taken.update([launch.offer.offer.host.machine_id for launch in state.launches])
         per_failure = self._policy.safety.avoid_failed_for
         taken.update([id for id, record in self._blemished.items() if record.avoided(state.now, per_failure)])
+        if (offers, taken) != self._ranked_from:
+            self._ranked_from, self._ranking = (tuple(offers), taken), self._rank(offers, taken)
+        return list(self._ranking)
+
+    def _rank(self, offers: Sequence[Offer], taken: set[int]) -> list[RankedOffer]:
         known = self._appraised
         if len(known) > MOST_REMEMBERED:
             known.clear()

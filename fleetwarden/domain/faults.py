@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fleetwarden.domain.actions import Refusal
 from fleetwarden.domain.health import Finding, Scope
-from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.instances import ACTIVE, Instance, Stage
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import Fault, FleetState
 from fleetwarden.domain.units import MINUTE, rough_duration
@@ -27,7 +27,7 @@ def is_fleet_failure(state: FleetState, instance: Instance) -> bool:
 
 
 def _is_shared(state: FleetState, kind: str) -> bool:
-    active = [i for i in state.instances.values() if i.stage in (Stage.STARTING, Stage.SERVING)]
+    active = [i for i in state.instances.values() if i.stage in ACTIVE]
     alike = [
         i for i in active if (failure := failure_of(i)) and failure.kind == kind and not failure.hardware
     ]

@@ -20,6 +20,10 @@ class Stage(StrEnum):
     DESTROYING = "destroying"  # until the provider confirms that it is gone
 
 
+ACTIVE = (Stage.STARTING, Stage.SERVING)
+AT_REST = (Stage.STOPPED, Stage.QUEUED)
+
+
 @dataclass(frozen=True, slots=True)
 class Leaving:
     """A removal that waits for the instance to finish its work."""
@@ -81,10 +85,10 @@ class Instance:
 
     @property
     def rate(self) -> float:
-        measured = self.measured_rate
+        measured, most = self.measured_rate, MOST_BELIEVED_SPEEDUP * self.expected_rate
         if measured is None:
             return self.expected_rate
-        return min(measured, MOST_BELIEVED_SPEEDUP * self.expected_rate) if self.expected_rate else measured
+        return most if 0 < most < measured else measured
 
     @property
     def cost_per_hour(self) -> float:
@@ -100,4 +104,4 @@ class Instance:
     @property
     def staying(self) -> bool:
         """It gives capacity now or will, as far as anyone knows."""
-        return self.stage in (Stage.STARTING, Stage.SERVING) and self.leaving is None and not self.failed
+        return self.stage in ACTIVE and self.leaving is None and (self.diagnosis is None or not self.failed)

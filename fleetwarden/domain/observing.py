@@ -75,7 +75,9 @@ def without_instance(state: FleetState, instance_id: int) -> FleetState:
 def _accrued(state: FleetState, now: float) -> Mapping[int, float]:
     per_hour = committed_per_hour(state)
     first = int((now - DAY) // HOUR)
-    spend = {hour: dollars for hour, dollars in state.spend.items() if hour >= first}
+    spend = dict(state.spend)
+    if min(spend, default=first) < first:
+        spend = {hour: dollars for hour, dollars in spend.items() if hour >= first}
     for hour in range(max(first, int(state.now // HOUR)), int(now // HOUR) + 1):
         seconds = min(now, (hour + 1) * HOUR) - max(state.now, hour * HOUR)
         spend[hour] = round(spend.get(hour, 0.0) + per_hour * seconds / HOUR, 6)

@@ -3,21 +3,28 @@
 import math
 
 from fleetwarden.domain.budget import committed_per_hour, places_taken
-from fleetwarden.domain.instances import Stage
+from fleetwarden.domain.instances import ACTIVE, Stage
 from fleetwarden.domain.messages import Figures
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.units import HOUR, MINUTE
 
 
-def figures(state: FleetState) -> Figures:
+def _capacity(state: FleetState) -> tuple[float, float]:
+    """Serving, and on its way."""
     serving, loading = 0.0, sum(launch.offer.rate for launch in state.launches)
     for instance in state.instances.values():
-        if instance.staying and instance.stage is Stage.SERVING:
+        if not instance.staying:
+            continue
+        if instance.stage is Stage.SERVING:
             serving += instance.rate
-        elif instance.staying:
+        else:
             loading += instance.rate
-    demand = state.demand
+    return serving, loading
+
+
+def figures(state: FleetState) -> Figures:
+    (serving, loading), demand = _capacity(state), state.demand
     measured = demand is not None and (demand.target_per_hour is None or demand.throughput_1h > 0)
     return Figures(
         needed=state.needs[-1].per_hour if state.needs else None,
@@ -31,11 +38,12 @@ def figures(state: FleetState) -> Figures:
 
 
 def summarise(state: FleetState, policy: Policy) -> str:
-    totals, unit = figures(state), policy.workload.unit
+    (serving, loading), unit = _capacity(state), policy.workload.unit
+    spend = committed_per_hour(state)
     running, others = 0, dict.fromkeys(("draining", "failed", "stopped", "queued", "destroying"), 0)
     due = [launch.at + launch.offer.startup for launch in state.launches]
     for instance in state.instances.values():
-        if instance.stage not in (Stage.STARTING, Stage.SERVING):
+        if instance.stage not in ACTIVE:
             others[instance.stage] += 1
         elif not instance.staying:
             others["failed" if instance.failed else "draining"] += 1
@@ -46,14 +54,14 @@ def summarise(state: FleetState, policy: Policy) -> str:
 
     parts = [f"{running} running", f"{len(due)} loading"]
     if due:
-        parts[1] += f" (will add capacity {_when(due, state.now)}: {totals.loading:.0f} {unit}s/hr)"
+        parts[1] += f" (will add capacity {_when(due, state.now)}: {loading:.0f} {unit}s/hr)"
     parts += [f"{count} {name}" for name, count in others.items() if count]
-    headroom = max(0.0, policy.limits.budget_per_hour - totals.spend_per_hour)
-    slots = max(0, policy.limits.max_instances - totals.instances)
+    headroom = max(0.0, policy.limits.budget_per_hour - spend)
+    slots = max(0, policy.limits.max_instances - places_taken(state))
     blind = "" if state.listing_known else "Listing unknown. Last seen: "
     return (
-        f"{blind}{', '.join(parts)}, {totals.serving:.0f} {unit}s/hr capacity, "
-        f"${totals.spend_per_hour:.2f}/hr spend. Budget headroom: ${headroom:.2f}/hr, {slots} slots."
+        f"{blind}{', '.join(parts)}, {serving:.0f} {unit}s/hr capacity, "
+        f"${spend:.2f}/hr spend. Budget headroom: ${headroom:.2f}/hr, {slots} slots."
     )
 
 

@@ -1,7 +1,7 @@
 """The ground "surplus": demand has been covered without the instance."""
 
 from fleetwarden.domain.actions import Basis, Ground, Refusal
-from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.instances import AT_REST, Instance, Stage
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.units import rough_duration
@@ -14,7 +14,7 @@ def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
     idle_for = state.now - instance.stage_since
     # With no credit the provider stops everything, and that says nothing about what is needed.
     in_funds = state.credit is None or state.credit > 0
-    if instance.stage in (Stage.STOPPED, Stage.QUEUED) and idle_for >= safety.long_stopped and in_funds:
+    if instance.stage in AT_REST and idle_for >= safety.long_stopped and in_funds:
         return Basis(Ground.SURPLUS, f"it has been {instance.stage} for {rough_duration(idle_for)}")
 
     window = safety.surplus_after if instance.stage is Stage.SERVING else safety.surplus_after_starting

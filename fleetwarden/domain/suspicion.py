@@ -4,7 +4,7 @@ import re
 
 from fleetwarden.domain.actions import Action, Call
 from fleetwarden.domain.health import BOOTING
-from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.instances import ACTIVE, Instance
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState
 from fleetwarden.domain.units import HOUR, MINUTE, rough_duration
@@ -39,7 +39,7 @@ def _look_is_due(instance: Instance, state: FleetState) -> bool:
 
 
 def _suspicion(instance: Instance, now: float, policy: Policy) -> str | None:
-    if instance.stage not in (Stage.STARTING, Stage.SERVING) or not instance.listed:
+    if instance.stage not in ACTIVE or not instance.listed:
         return None
     rental, probe, watch, limits = (
         instance.rental,

@@ -1,12 +1,12 @@
 """What one more round of observation does to one instance."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fleetwarden.domain.actions import Action
 from fleetwarden.domain.copying import replace
 from fleetwarden.domain.demand import Demand, Worker
 from fleetwarden.domain.health import Probe, Watch, advanced
-from fleetwarden.domain.instances import Instance, Meter, Stage
+from fleetwarden.domain.instances import AT_REST, Instance, Meter, Stage
 from fleetwarden.domain.market import NO_CONTAINER_YET, Rental
 from fleetwarden.domain.units import HOUR, MEGABITS_PER_GB, MINUTE
 
@@ -17,8 +17,7 @@ METER_MEMORY = 3 * HOUR
 RECOVERED_AFTER = 6 * HOUR  # of service, after which its restarts are forgotten
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """The time since the last observation."""
 
     now: float
@@ -32,14 +31,15 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
     worker = workers.get(rental.id) if workers else None
     seen = probe if probe and not probe.error else None
     stage = _stage(old, rental, seen, worker)
-    at_rest = stage in (Stage.STOPPED, Stage.QUEUED)
+    serving, same_stage = stage is Stage.SERVING, stage is old.stage
+    at_rest = stage in AT_REST
     new_phase = seen is not None and seen.phase not in old.phases_seen
     progress = new_phase or (
         seen is not None and seen.phase == old.watch.phase and advanced(seen.marks, old.watch.marks)
     )
-    meter = _metered(old, seen, span) if stage is old.stage and not new_phase else Meter()
-    working = stage is Stage.SERVING and seen is not None and not seen.warning
-    stage_since = old.stage_since if stage is old.stage else span.now
+    meter = _metered(old, seen, span) if same_stage and not new_phase else Meter()
+    working = serving and seen is not None and not seen.warning
+    stage_since = old.stage_since if same_stage else span.now
     stop_took_hold = stage is Stage.STOPPED and old.leaving is not None and old.leaving.action is Action.STOP
     return replace(
         old,
@@ -51,12 +51,12 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         bench_rate=seen.bench_rate if seen and seen.bench_rate else old.bench_rate,
         meter=meter,
         delivered_rate=_sustained(meter, SUSTAINED_WORK, HOUR, old.delivered_rate)
-        if stage is Stage.SERVING
+        if serving
         else old.delivered_rate,
         download_mbps=_sustained(meter, SUSTAINED_DOWNLOAD, MEGABITS_PER_GB, None)
         if stage is Stage.STARTING
         else None,
-        has_served=old.has_served or stage is Stage.SERVING,
+        has_served=old.has_served or serving,
         probe=probe,
         worker=worker,
         watch=_watched(old, rental, seen, worker, stage, progress, span),

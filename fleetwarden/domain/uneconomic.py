@@ -6,7 +6,7 @@ from fleetwarden.domain.actions import Basis, Ground, Refusal
 from fleetwarden.domain.admission import refuse_launch
 from fleetwarden.domain.budget import launches_left
 from fleetwarden.domain.health import Verdict
-from fleetwarden.domain.instances import Instance, Stage
+from fleetwarden.domain.instances import ACTIVE, Instance, Stage
 from fleetwarden.domain.market import RankedOffer
 from fleetwarden.domain.policy import Policy
 from fleetwarden.domain.state import FleetState
@@ -19,7 +19,7 @@ SLOW_SHARE = 0.25
 def uneconomic(state: FleetState, instance: Instance, policy: Policy) -> Basis | Refusal:
     unmeasured = Refusal("economic", "no measurement shows it to be uneconomic")
     verdict = instance.diagnosis.finding.verdict if instance.diagnosis else None
-    if verdict is Verdict.UNKNOWN or instance.failed or instance.stage not in (Stage.STARTING, Stage.SERVING):
+    if verdict is Verdict.UNKNOWN or instance.failed or instance.stage not in ACTIVE:
         return unmeasured
     price, rate = instance.host.price_per_hour, max(instance.rate, 1e-9)
     if instance.measured_rate is not None:

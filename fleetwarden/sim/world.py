@@ -1,9 +1,12 @@
 """A market, a queue of proofs and the rented nodes, with no I/O. Its books are the referee of every test."""
 
 import math
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
+from operator import itemgetter
 from random import Random
 
 from fleetwarden.domain.units import HOUR, MINUTE
@@ -89,8 +92,8 @@ class World:
 
     def throughput(self, window: float) -> float:
         """Proofs an hour over the last `window` seconds, an hour at most."""
-        since = self.now - window
-        return sum([count for at, count in self.recent if at > since]) * HOUR / window
+        first = bisect_right(self.recent, (self.now - window, math.inf))
+        return sum(map(itemgetter(1), islice(self.recent, first, None))) * HOUR / window
 
     def advance_to(self, then: float) -> None:
         running, per_hour, on = [], 0.0, Power.ON
@@ -195,7 +198,7 @@ class World:
             self.books.arrived += count
 
     def _work(self, running: list[Node], seconds: float) -> None:
-        """The backtest spends most of its time in this loop, which is why it calls nothing."""
+        """The baselines' sweeps spend most of their time in this loop, which is why it calls nothing."""
         now, left = self.now, self.pending
         down = self.outage is not None and self.database_down
         cut_off = self.outage and down and now - self.outage[0] >= DEREGISTERED_AFTER * self._scale

@@ -7,7 +7,7 @@ from fleetwarden.domain.admission import refuse_launch, refuse_start
 from fleetwarden.domain.copying import replace
 from fleetwarden.domain.economics import Appraiser, running_cost
 from fleetwarden.domain.grounds import ground_for
-from fleetwarden.domain.instances import Instance, Leaving, Stage
+from fleetwarden.domain.instances import AT_REST, Instance, Leaving, Stage
 from fleetwarden.domain.market import Offer, RankedOffer
 from fleetwarden.domain.messages import Advice
 from fleetwarden.domain.observing import without_instance
@@ -20,7 +20,6 @@ from fleetwarden.domain.units import HOUR, MINUTE
 
 SHOWN_OFFERS = 8
 BURST_SHARE = 0.5  # of the horizon, for capacity beyond the usual demand
-_AT_REST = (Stage.STOPPED, Stage.QUEUED)
 
 
 class Draft:
@@ -42,7 +41,7 @@ class Draft:
             for i in state.instances.values()
             if i.staying
         }
-        self.at_rest = [i for i in state.instances.values() if i.stage in _AT_REST]
+        self.at_rest = [i for i in state.instances.values() if i.stage in AT_REST]
         self.ordered = [
             Supply(launch.offer.rate, max(launch.at + launch.offer.startup - now, 1.0))
             for launch in state.launches
@@ -80,8 +79,11 @@ class Draft:
 
     def offers_under(self, cost: float, horizon: float) -> list[RankedOffer]:
         """Cheapest first."""
-        possible = [offer for offer in self.offers if offer.offer.host.price_per_hour < cost * offer.rate]
-        cheaper = [offer for offer in possible if self.cost_over(offer, horizon) < cost]
+        cheaper = [
+            offer
+            for offer in self.offers
+            if offer.offer.host.price_per_hour < cost * offer.rate and self.cost_over(offer, horizon) < cost
+        ]
         return sorted(cheaper, key=lambda offer: self.cost_over(offer, horizon))
 
     def launch(self, offer: RankedOffer, why: str) -> Refusal | None:

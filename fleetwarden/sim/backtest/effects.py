@@ -40,13 +40,14 @@ class DirectEffects:
         self._policy = policy
         self._planner = planner
         self._numbers = count(1)
+        self._rows: dict[tuple[object, ...], Rental] = {}
 
     async def observe(self, request: ObserveRequest) -> Observation:
         world = self._world
         nodes, now = world.nodes, world.now
         return Observation(
             now,
-            tuple([_rental(node, now) for node in nodes.values()]),
+            tuple([self._rental(node, now) for node in nodes.values()]),
             tuple([id for id in request.host_keys if id not in nodes]),
             {id: _probe(node, now) for id, node in nodes.items() if _reachable(node, now)},
             demand_of(world),
@@ -95,17 +96,20 @@ class DirectEffects:
     def new_launch_id(self) -> str:
         return str(next(self._numbers))
 
+    def _rental(self, node: Node, now: float) -> Rental:
+        # A row changes a few times in a life of hundreds of rounds.
+        key = (node.id, node.power, node.booted_at <= now, node.dies_at <= now)
+        if key not in self._rows:
+            on, wanted = node.power is Power.ON, node.power is not Power.STOPPED
+            status = "running" if _reachable(node, now) else "exited" if not on else "loading"
+            message = "Error response from daemon" if status == "loading" and node.dead(now) else ""
+            host = node.machine.host
+            self._rows[key] = Rental(node.id, node.label, host, status, node.rented_at, message, on, wanted)
+        return self._rows[key]
+
 
 def _reachable(node: Node, now: float) -> bool:
     return node.power is Power.ON and node.booted_at <= min(now, node.dies_at)
-
-
-def _rental(node: Node, now: float) -> Rental:
-    on = node.power is Power.ON
-    status = "running" if _reachable(node, now) else "exited" if not on else "loading"
-    message = "Error response from daemon" if status == "loading" and node.dead(now) else ""
-    wanted = node.power is not Power.STOPPED
-    return Rental(node.id, node.label, node.machine.host, status, node.rented_at, message, on, wanted)
 
 
 def _probe(node: Node, now: float) -> Probe:

@@ -1,6 +1,7 @@
 """Plays the product's own round, planner and gate on the world, without Temporal."""
 
 import asyncio
+import gc
 from dataclasses import replace
 
 from fleetwarden.domain.policy import Policy
@@ -24,7 +25,11 @@ def default_policy() -> Policy:
 
 def play_product(trace: Trace, seed: int, policy: Policy, ablation: Ablation = WHOLE) -> Score:
     policy = replace(policy, tuning=policy.tuning.model_copy(update=ablation.tuning))
-    return asyncio.run(play_on(world_for(trace, seed), policy, trace.seconds + TAIL, ablation.planner))
+    gc.disable()  # rounds make many short-lived objects, and no cycles for it to find
+    try:
+        return asyncio.run(play_on(world_for(trace, seed), policy, trace.seconds + TAIL, ablation.planner))
+    finally:
+        gc.enable()
 
 
 async def play_on(world: World, policy: Policy, seconds: float, planner: Planner = review) -> Score:
