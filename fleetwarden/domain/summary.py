@@ -58,9 +58,11 @@ def summarise(state: FleetState, policy: Policy) -> str:
     parts += [f"{count} {name}" for name, count in others.items() if count]
     headroom = max(0.0, policy.limits.budget_per_hour - spend)
     slots = max(0, policy.limits.max_instances - places_taken(state))
-    blind = "" if state.listing_known else "Listing unknown. Last seen: "
+    caveat = "Had it launched: " if state.dry_run and state.launches else ""
+    if not state.listing_known:
+        caveat = "Listing unknown. Last seen: "
     return (
-        f"{blind}{', '.join(parts)}, {serving:.0f} {unit}s/hr capacity, "
+        f"{caveat}{', '.join(parts)}, {serving:.0f} {unit}s/hr capacity, "
         f"${spend:.2f}/hr spend. Budget headroom: ${headroom:.2f}/hr, {slots} slots."
     )
 

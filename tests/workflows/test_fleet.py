@@ -206,3 +206,4 @@ async def test_a_dry_run_decides_and_changes_nothing(temporal, tmp_path):
         assert {call for call in sent if call[0] != "GET"} == {("POST", "/api/v0/bundles/")}
         assert (await fleet.state()).instances[dead.id].stage is Stage.SERVING
         assert fleet.handle.id.endswith(".dry-run")
+        assert records[-1].summary.startswith("Had it launched: ")
