@@ -1,8 +1,10 @@
 import asyncio
+import logging
 import os
 import threading
 
 import pytest
+import structlog
 from temporalio.client import Client
 
 from fleetwarden.clients.temporal import Connection, connect
@@ -17,6 +19,17 @@ def _no_real_services():
     """Whoever runs the tests may have a real account in their environment."""
     for name in [name for name in os.environ if name.startswith(OURS)]:
         del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was():
+    """A command that runs inside the test's process sets up logging for the whole process."""
+    root = logging.getLogger()
+    level, handlers = root.level, root.handlers[:]
+    yield
+    root.setLevel(level)
+    root.handlers[:] = handlers
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

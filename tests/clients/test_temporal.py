@@ -189,6 +189,7 @@ async def test_a_worker_is_seen_while_it_polls_and_dataclasses_reach_it_whole(re
 
 
 async def test_the_sdks_warnings_go_to_the_log_and_not_to_standard_output(remote, monkeypatch, caplog, capfd):
+    caplog.set_level("WARNING")
     monkeypatch.setenv("TEMPORAL_ADDRESS", remote)
     async with connect(announce=print) as connection, asyncio.timeout(30):
         runner = UnsandboxedWorkflowRunner()

@@ -10,7 +10,6 @@ from unittest.mock import MagicMock
 import markdown
 import pytest
 import requests
-import structlog
 from pydantic import SecretStr
 
 from fleetwarden.clients import notifier as notifier_module
@@ -55,12 +54,7 @@ def posted(monkeypatch):
 
 @pytest.fixture
 def logs(capsys):
-    root = logging.getLogger()
-    level, handlers, config = root.level, root.handlers[:], structlog.get_config()
-    yield lambda: capsys.readouterr().err
-    root.handlers[:] = handlers
-    root.setLevel(level)
-    structlog.configure(**config)
+    return lambda: capsys.readouterr().err
 
 
 @pytest.mark.parametrize("options", ["", "?format=markdown"])
