@@ -27,7 +27,6 @@ MOST_RETRIES = {"outage": 2, "overflow": 3, "cut off": 1, "unusable": 1}
 FIRST_BACKOFF = 1.0
 LONGEST_BACKOFF = 10.0
 PING_TIMEOUT = 10.0
-LOCAL_WORK = 30.0  # building prompts and searching code
 NUDGE_TOKENS = 50
 LEAST_BUDGET = 1900
 SHRINK = 0.65
@@ -47,11 +46,6 @@ _ECHO = Tool("echo", "Repeats a word. It has no other effect.", _Word)
 
 class _Unreachable(Unavailable):
     pass
-
-
-def longest_call(settings: LlmSettings) -> float:
-    """Seconds within which a turn or a diagnosis step ends. A turn may ask twice: to summarise, to decide."""
-    return 2 * _longest_ask(settings) + LOCAL_WORK
 
 
 def _longest_ask(settings: LlmSettings) -> float:
