@@ -9,7 +9,7 @@ from fleetwarden.domain.units import rough_duration
 
 def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Refusal:
     safety = policy.safety
-    if twin := _twin_to_keep(state, instance):
+    if twin := twin_to_keep(state, instance):
         return Basis(Ground.SURPLUS, f"it duplicates instance {twin.id}, from the same launch")
     idle_for = state.now - instance.stage_since
     # With no credit the provider stops everything, and that says nothing about what is needed.
@@ -63,7 +63,7 @@ def _cover_for(state: FleetState, instance: Instance, since: float) -> list[Inst
     return cover
 
 
-def _twin_to_keep(state: FleetState, instance: Instance) -> Instance | None:
+def twin_to_keep(state: FleetState, instance: Instance) -> Instance | None:
     twins = [i for i in state.instances.values() if i.rental.label == instance.rental.label and i.staying]
     best = min(twins, key=lambda twin: (twin.stage is not Stage.SERVING, twin.id), default=instance)
     # One launch rents one machine. Serving machines that share a label were labelled by a person.

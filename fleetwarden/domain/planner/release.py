@@ -5,6 +5,7 @@ from fleetwarden.domain.demand import Demand
 from fleetwarden.domain.economics import running_cost
 from fleetwarden.domain.instances import Instance, Stage
 from fleetwarden.domain.planner.draft import Draft
+from fleetwarden.domain.surplus import twin_to_keep
 from fleetwarden.domain.units import DAY, HOUR, MINUTE, rough_duration
 
 RESUME_CHANCE = 0.5  # that nobody else has rented the GPU of a stopped instance
@@ -70,11 +71,8 @@ def release_duplicates(draft: Draft) -> None:
     if len(set(labels)) == len(labels):
         return
     for instance in list(draft.state.instances.values()):
-        twins = [
-            i for i in draft.state.instances.values() if i.rental.label == instance.rental.label and i.staying
-        ]
-        keep = min(twins, key=lambda twin: (twin.stage is not Stage.SERVING, twin.id), default=instance)
-        if keep.id != instance.id and (ground := draft.ground(instance, Action.DESTROY)):
+        keep = twin_to_keep(draft.state, instance)
+        if keep and (ground := draft.ground(instance, Action.DESTROY)):
             draft.remove(instance, Action.DESTROY, ground, f"It duplicates instance {keep.id}")
 
 
