@@ -126,6 +126,10 @@ class Actions:
             return _called_off(flaw)
         services, cordons = self._services, action is Action.CORDON
         try:
+            # Many servers drop their requests at SIGTERM. A later round cordons again, and sends it then.
+            gateway = services.gateway if cordons else None
+            if permit.tell_host and gateway and not await gateway.drain(permit.instance_id):
+                return Outcome(Result.DONE, "it gets no new request")
             if permit.tell_host and (listed := await services.provider.show(permit.instance_id)):
                 await services.collector.drain(listed, permit.host_key, Drain.ASKED if cordons else Drain.OFF)
             if permit.tell_source:

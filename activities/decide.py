@@ -38,6 +38,11 @@ class SettingsJudge:
 
     async def plan(self, state: FleetState) -> Plan:
         state = replace(state, controller=state.controller or token_hex(3))
+        try:
+            if self._services.gateway:  # a plan follows every change, so the gateway's list does too
+                self._services.gateway.route(state, self._services.roster.addresses)
+        except FleetwardenError as error:
+            state = replace(state, problems={**state.problems, "demand": str(error)})
         plan = await self._plan(state, OFFERS_TO_LOOK_AT)
         return await self._plan(state, OFFERS_TO_RENT) if may_launch(plan) else plan
 

@@ -15,7 +15,8 @@ from fleetwarden.config.comparison import contents_of
 from fleetwarden.config.environment import Secrets
 from fleetwarden.config.overrides import InForce, in_force
 from fleetwarden.config.settings import Settings
-from fleetwarden.demand.source import open_demand_source
+from fleetwarden.demand.gateway import GatewayDemand
+from fleetwarden.demand.source import DemandSource, open_demand_source
 from fleetwarden.diagnosis.collect.collector import Collector
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
@@ -48,7 +49,7 @@ class Services:
         self._replaced: list[Any] = []
         read_only = settings.fleet.dry_run
         self.provider = provider or vast_client(settings, secrets, clock, read_only=read_only)
-        self.settings = settings
+        self.settings, self.secrets = settings, secrets
         self.clock = clock
         self.profile = load_profile(settings.workload.profile)
         self.ssh = SshClient(settings.ssh)
@@ -62,9 +63,11 @@ class Services:
         self.offers = OfferBook(
             self.provider, host_requirements(settings, self.profile), settings.vast, clock
         )
-        self.demand = open_demand_source(
+        source = open_demand_source(
             settings.demand, secrets, clock, read_only=read_only, tunnel=settings.workload.tunnel is not None
         )
+        self.gateway = GatewayDemand(settings, self.profile, source) if settings.gateway else None
+        self.demand: DemandSource = self.gateway or source
         self.model = model_client(settings, secrets, clock)
         self._in_force = lru_cache(maxsize=4)(self._apply)
 
@@ -90,7 +93,7 @@ class Services:
                 for name in names:
                     setattr(self, name, getattr(fresh, name))
         self.settings, self.launch_spec, self.contents = settings, fresh.launch_spec, fresh.contents
-        self.launch_digests, self._secrets = fresh.launch_digests, fresh._secrets
+        self.launch_digests, self.secrets, self._secrets = fresh.launch_digests, secrets, fresh._secrets
         self._in_force.cache_clear()
         self._replaced += [client for client in made if client not in self._clients()]
 
@@ -117,7 +120,9 @@ class Services:
                 self.ssh.public_key,
                 secrets,
             ),
-            ("demand",): (settings.demand, settings.workload.tunnel is None),
+            ("demand", "gateway"): (settings, self.profile)
+            if settings.gateway
+            else (settings.demand, settings.workload.tunnel is None),
             ("notifier",): settings.alerts,
             ("model",): settings.llm,
         }

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 
-from benchmarks import costs, dashboard, days, nights, rounds
+from benchmarks import costs, dashboard, days, gateway, nights, rounds
 from fleetwarden.console import say
 from fleetwarden.telemetry.logs import configure_logs
 
@@ -17,6 +17,7 @@ def main() -> int:
         "round": rounds.quiet_round,
         "diagnoses": rounds.diagnoses,
         "resume": rounds.resume,
+        "gateway": gateway.gateway,
         "model": days.steady_day,
         "nights": nights.nights,
         "costs": costs.books,

@@ -7,8 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -31,7 +30,6 @@ from workflows.fleet import FleetWorkflow
 FLEETWARDEN = str(Path(sys.executable).with_name("fleetwarden"))
 CONFIG = "simulator.toml"
 DEFAULT_BASE = "docker.io/library/debian:bookworm-slim"
-PATIENCE = 300.0  # seconds, for each step
 # Whoever runs this may have a real account or server in their environment.
 NOT_PASSED_ON = ("TEMPORAL_", "OTEL_", "VAST_", "OPENAI_", "FLEETWARDEN_")
 
@@ -91,25 +89,21 @@ class Terminal:
 
     async def status(self) -> Status | None:
         """None while the controller is not up yet, or is busy."""
-        assert self._fleet, "`run_fleet` comes first"
+        if self._fleet is None or "controller" not in self._running:
+            return None
         with suppress(RPCError, WorkflowQueryFailedError):
             return await self._fleet.query(FleetWorkflow.status, rpc_timeout=timedelta(seconds=5))
         return None
 
-    async def until(
-        self, what: str, holds: Callable[[], object], look: Callable[[], Awaitable[None]]
-    ) -> float:
-        """Looks once a second, and returns the time at which it held."""
-        deadline = time.time() + PATIENCE
-        while not holds():
-            if time.time() > deadline:
-                raise Stuck(f"Waited {PATIENCE:.0f} s in vain for {what}.")
-            for name, process in self._running.items():
-                if process.returncode is not None:
-                    raise Stuck(f"The {name} has ended; see {name}.log.")
-            await asyncio.sleep(1)
-            await look()
-        return time.time()
+    async def kill(self, name: str) -> None:
+        process = self._running.pop(name)
+        process.kill()
+        await process.wait()
+
+    def check_processes(self) -> None:
+        for name, process in self._running.items():
+            if process.returncode is not None:
+                raise Stuck(f"The {name} has ended; see {name}.log.")
 
     async def containers_left(self, engine: Engine) -> int:
         for _ in range(30):  # a destroy is carried out after its reply

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from examples.llama_fleet.play import Play
-from examples.llama_fleet.prepare import find_prometheus, prepare_image
+from examples.llama_fleet.play import ServerPlay
+from examples.llama_fleet.prepare import prepare_image
 from examples.llama_fleet.stack import start_stack
 from examples.llama_fleet.verdict import Record, figures, flaws
 from examples.terminal import DEFAULT_BASE, open_terminal, run_example, table
@@ -15,46 +15,43 @@ from fleetwarden.sim.containers.engine import find_engine
 
 
 def main(
-    short: Annotated[
-        bool, typer.Option("--short", help="No steady spells, and both faults at once.")
-    ] = False,
     base: Annotated[str, typer.Option(metavar="IMAGE", help="A Debian or Ubuntu image.")] = DEFAULT_BASE,
     engine: Annotated[str | None, typer.Option(metavar="NAME", help="podman or docker.")] = None,
     folder: Annotated[Path | None, typer.Option(help="A new folder for the logs and the history.")] = None,
     prepare_only: Annotated[bool, typer.Option("--prepare-only", help="Fetch and build, then exit.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Run a fleet of real llama-server containers through load and two faults. Exits with 1 on any flaw."""
+    """Stream from real llama-server containers through the gateway. Exits with 1 on any flaw."""
 
-    async def work() -> Record | None:
+    async def work() -> tuple[Record, dict[str, str]] | None:
         chosen = await find_engine(engine)
-        image, prometheus = await prepare_image(chosen, base, tell), await find_prometheus(tell)
+        image = await prepare_image(chosen, base, tell)
+        await chosen.run("tag", image, f"{image}-next")
         if prepare_only:
             return None
         async with open_terminal(folder) as terminal:
-            gateway = await start_stack(terminal, chosen, image, prometheus)
-            play = Play(terminal, chosen, gateway, tell)
-            await play.run(short)
+            users = await start_stack(terminal, chosen, image)
+            play = ServerPlay(terminal, chosen, users)
+            await play.grow()
+            await play.freeze()
+            await play.roll_out(f"{image}-next")
+            await play.kill_controller()
+            await play.shrink()
             audit_code, audit = await terminal.ask("audit")
-            harmed = [harm.instance_id for harm in play.story.harms]
-            lives = {each: (await terminal.ask("why", str(each)))[1] for each in harmed}
+            _, life = await terminal.ask("why", str(play.story.frozen))
             left = await terminal.containers_left(chosen)
-            return Record(play.story, gateway.asked, gateway.attempts, audit_code, audit, lives, left)
+            return Record(play.story, users.requests, audit_code, audit, life, left), play.figures
 
-    if record := run_example(work()):
-        _report(record, as_json)
+    if result := run_example(work()):
+        _report(*result, as_json)
 
 
-def _report(record: Record, as_json: bool) -> None:
-    found, rows = list(flaws(record)), figures(record)
-    diagnoses = {harm.kind: record.diagnosis(harm) for harm in record.story.harms}
-    evidence = {kind: moment["finding"]["citations"] for kind, moment in diagnoses.items() if moment}
+def _report(record: Record, times: dict[str, str], as_json: bool) -> None:
+    found, rows = list(flaws(record)), times | figures(record)
     if as_json:
-        print_json({"flaws": found, "figures": rows, "evidence": evidence})
+        print_json({"flaws": found, "figures": rows})
     else:
         say(table(rows))
-        for kind, citations in evidence.items():
-            say("\n  ".join([f"\nThe diagnosis {kind} cites:", *citations]))
         say("\n".join(["", *(found or ["Everything held."])]))
     if found:
         raise typer.Exit(1)

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +15,6 @@ HERE = Path(__file__).parent
 LLAMA_CPP = "llama.cpp ==9222 cpu*"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_IN_IMAGE = "/opt/llama/model.gguf"
-
-
-async def find_prometheus(say: Callable[[str], None]) -> str:
-    return shutil.which("prometheus") or str(await ensure_program("prometheus", "prometheus", say))
 
 
 def image_name(base: str) -> str:

@@ -5,96 +5,63 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from examples.llama_fleet.gateway import Attempt
-from examples.llama_fleet.play import FULL_FLEET, Harm, Story
-
-HARMS = {"frozen": "Frozen", "out_of_memory": "Out of memory"}
+from examples.llama_fleet.play import Story
+from examples.llama_fleet.users import Request
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     story: Story
-    asked: int
-    attempts: Sequence[Attempt]
+    requests: Sequence[Request]
     audit_code: int | None
     audit: Mapping[str, Any]  # `audit --json`
-    lives: Mapping[int, Mapping[str, Any]]  # `why ID --json` of each harmed instance
+    life: Mapping[str, Any]  # `why ID --json` of the frozen instance
     containers_left: int
 
-    def diagnosis(self, harm: Harm) -> Any:
-        """The first that found the harmed instance failed, as a moment of its life."""
-        moments = self.lives[harm.instance_id]["moments"]
-        return next((m for m in moments if m["finding"] and m["finding"]["verdict"] == "failed"), None)
-
-    def deeds(self, harm: Harm) -> list[Any]:
-        """The restarts and removals of the instance while it was harmed."""
-        deeds = [deed for deed in self.audit["details"] if _covers(harm, deed["instance_id"], deed["at"])]
-        return sorted(deeds, key=lambda deed: deed["at"])
-
-    def was_harmed(self, instance_id: int, at: float) -> bool:
-        return any(_covers(harm, instance_id, at) for harm in self.story.harms)
-
     @property
-    def wrongful_deeds(self) -> list[Any]:
-        return [
-            deed
-            for deed in self.audit["details"]
-            if not self.was_harmed(deed["instance_id"], deed["at"])
-            and not (deed["ground"] == "surplus" and deed["at"] > self.story.load_ended_at)
-        ]
+    def finding(self) -> Any:
+        """The first that called the frozen instance failed."""
+        findings = (moment["finding"] for moment in self.life["moments"])
+        return next((each for each in findings if each and each["verdict"] == "failed"), None)
 
-
-def _covers(harm: Harm, instance_id: int, at: float) -> bool:
-    return instance_id == harm.instance_id and harm.at <= at <= (harm.over_at or at)
+    def was_frozen(self, instance_id: int | None, at: float) -> bool:
+        return instance_id == self.story.frozen and self.story.frozen_at <= at <= self.story.thawed_at
 
 
 def flaws(record: Record) -> Iterator[str]:
-    story = record.story
-    if story.rented_under_light_load != 1:
-        yield f"Light load needs 1 instance, and the fleet rented {story.rented_under_light_load}."
-    for harm in story.harms:
-        found = record.diagnosis(harm)
-        if not found or found["finding"]["kind"] != harm.kind or not found["finding"]["citations"]:
-            said = found["finding"]["kind"] if found else "nothing"
-            yield f"Instance {harm.instance_id} was {harm.kind}, and its diagnosis showed {said}."
-        if not any(deed["ground"] in ("repair", "failed") for deed in record.deeds(harm)):
-            yield f"Instance {harm.instance_id} was neither restarted nor removed as failed."
-    for deed in record.wrongful_deeds:
-        yield f"Instance {deed['instance_id']} was working and needed, and met a {deed['action']}."
-    # This does not rest on the fleet's history, so it also shows a deed that the history lacks.
-    for attempt in record.attempts:
-        if attempt.text is None and not record.was_harmed(attempt.instance_id, attempt.ended_at):
-            yield f"A request failed on instance {attempt.instance_id}, which nobody had harmed."
-    if unanswered := record.asked - sum(attempt.text is not None for attempt in record.attempts):
-        yield f"{unanswered} requests were never answered."
+    story, found, deeds = record.story, record.finding, record.audit["details"]
+    if not found or found["kind"] != "frozen" or not found["citations"]:
+        said = found["kind"] if found else "nothing"
+        yield f"Instance {story.frozen} was frozen, and its diagnosis showed {said}."
+    for deed in deeds:
+        if deed["ground"] not in ("surplus", "outdated") and not record.was_frozen(
+            deed["instance_id"], deed["at"]
+        ):
+            yield f"Instance {deed['instance_id']} was working, and met a {deed['action']}."
+    for request in record.requests:
+        too_early = request.turned_away and request.sent_at < story.first_answer_at
+        if request.error and not too_early and not record.was_frozen(request.instance_id, request.ended_at):
+            yield f"A request failed that the frozen server did not hold: {request.error}"
     if record.containers_left:
         yield f"{record.containers_left} containers outlived their instances."
-    done = [deed for deed in record.audit["details"] if deed["result"] == "done"]
-    destroyed = {deed["instance_id"] for deed in done if deed["action"] == "destroy"}
+    destroyed = {
+        each["instance_id"] for each in deeds if (each["action"], each["result"]) == ("destroy", "done")
+    }
     if record.audit_code != 0 or destroyed != story.rented:
         yield "`audit` does not account for every instance's end."
 
 
 def figures(record: Record) -> dict[str, str]:
-    story, audit = record.story, record.audit
-    waits = sorted(a.ended_at - a.asked_at for a in record.attempts if a.text is not None)
-    retries = len(record.attempts) - len(waits)
-    rows = {
-        "First answer, from an empty fleet": f"{story.first_answer_at - story.began_at:.0f} s",
-        f"From 1 instance to {FULL_FLEET} that answer": f"{story.grown_at - story.load_rose_at:.0f} s",
-    }
-    for harm in story.harms:
-        if (found := record.diagnosis(harm)) and harm.over_at:
-            name, deeds = HARMS[harm.kind], ", then ".join(deed["action"] for deed in record.deeds(harm))
-            rows[f"{name}: diagnosis"] = found["finding"]["cause"]
-            rows[f"{name}: what the fleet did"] = deeds
-            rows[f"{name}: until {FULL_FLEET} answer again"] = f"{harm.over_at - harm.at:.0f} s"
-    return rows | {
-        "From the end of load to an empty fleet": f"{story.drained_at - story.load_ended_at:.0f} s",
-        "Instances rented": f"{len(story.rented)}, at most {story.most_at_once} at once",
-        "Working instances removed or restarted under load": str(len(record.wrongful_deeds)),
-        "Requests answered": f"{len(waits)} of {record.asked}, with {retries} retries",
-        "Time to an answer": f"median {statistics.median(waits):.1f} s, longest {waits[-1]:.0f} s",
-        "`audit`": ", ".join(f"{audit[name]} {name}" for name in ("removals", "restarts", "ungrounded")),
-        "Whole run": f"{story.drained_at - story.began_at:.0f} s",
+    waits = sorted(each.ended_at - each.sent_at for each in record.requests if not each.error)
+    early = sum(each.turned_away for each in record.requests)
+    return {
+        "The frozen server's diagnosis": record.finding["cause"] if record.finding else "none",
+        "Instances rented": str(len(record.story.rented)),
+        "Requests turned away with Retry-After": str(early),
+        "Other requests answered in full": f"{len(waits)} of {len(record.requests) - early}",
+        "Of those, while the controller was dead": str(record.story.answers_without_controller),
+        "Time to a whole answer": f"median {statistics.median(waits):.1f} s, longest {waits[-1]:.0f} s",
+        "`audit`": ", ".join(
+            f"{record.audit[name]} {name}" for name in ("removals", "restarts", "ungrounded")
+        ),
     }

@@ -14,7 +14,7 @@ import psycopg
 import redis
 import typer
 
-from examples.queue_fleet.play import Play
+from examples.queue_fleet.play import QueuePlay
 from examples.queue_fleet.queues import CeleryQueue, PostgresQueue, Queue, flaws_in
 from examples.terminal import DEFAULT_BASE, Stuck, Terminal, open_terminal, run_example, run_tool, table
 from fleetwarden.console import print_json, say, tell
@@ -43,7 +43,7 @@ def main(
 ) -> None:
     """Run real queue workers from zero to three instances and back. Exits with 1 on any flaw."""
 
-    async def work() -> Play | None:
+    async def work() -> QueuePlay | None:
         chosen = await find_engine(engine)
         images = [await _prepare(chosen, base, release) for release in RELEASES]
         if prepare_only:
@@ -87,7 +87,7 @@ async def _prepare(engine: Engine, base: str, release: str) -> str:
 
 async def _play(
     terminal: Terminal, engine: Engine, images: list[str], *, postgres: bool, short: bool
-) -> Play:
+) -> QueuePlay:
     began_at, (first, broken, second) = time.time(), images
     queue, port = await _start_queue(terminal, engine, first, PostgresQueue if postgres else CeleryQueue)
     config = Template((HERE / ("postgres.toml" if postgres else "celery.toml")).read_text())
@@ -97,7 +97,7 @@ async def _play(
     terminal.edit(HURRIED if short else {})
     await terminal.run_fleet()
 
-    play = Play(terminal, engine, queue)
+    play = QueuePlay(terminal, engine, queue)
     await play.grow()
     await play.freeze()
     if not short:

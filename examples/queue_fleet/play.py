@@ -1,13 +1,11 @@
 """The run itself: a backlog, a frozen worker, a broken image, a good one, and an empty queue."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
+from examples.play import Play
 from examples.queue_fleet.queues import Job, Queue
-from examples.terminal import Stuck, Terminal
-from fleetwarden.console import tell
-from fleetwarden.domain.views.status import InstanceStatus, Status
+from examples.terminal import Terminal
 from fleetwarden.sim.containers.engine import Engine
 
 FULL_FLEET = 3
@@ -16,15 +14,13 @@ TRICKLE = 2.0  # seconds between later jobs
 FREEZE = "kill -STOP -$(cat /var/lib/fleetwarden/pid)"  # the worker and its children
 
 
-class Play:
+class QueuePlay(Play):
     def __init__(self, terminal: Terminal, engine: Engine, queue: Queue) -> None:
-        self.figures: dict[str, str] = {}
+        super().__init__(terminal)
         self.flaws: list[str] = []
         self.frozen = 0
         self.books: Mapping[int, Job] = {}
-        self._terminal, self._engine, self._queue = terminal, engine, queue
-        self._began_at, self._shown = time.time(), ""
-        self._status: Status | None = None
+        self._engine, self._queue = engine, queue
         self._trickles, self._submitted_at = False, 0.0
 
     async def grow(self) -> None:
@@ -78,31 +74,11 @@ class Play:
         self._trickles = False
         await self._timed("From the last job's arrival until nothing runs", lambda: not self._running())
 
-    async def _start_rollout(self, image: str) -> None:
-        self._tell(f"{image} is rolled out.")
-        self._terminal.edit({"workload": {"image": image}})
-        await self._order("reload")
-        await self._order("rollout", "start", "--batch", "2")
-        await self._look()
-
-    async def _order(self, *words: str) -> Any:
-        code, document = await self._terminal.ask(*words)
-        if code:
-            raise Stuck(f"`fleetwarden {' '.join(words)}` failed: {document}")
-        return document
-
-    @property
-    def _instances(self) -> tuple[InstanceStatus, ...]:
-        return self._status.instances if self._status else ()
-
     def _running(self) -> int:
         return len(self._instances) - self._count("stopped")
 
     def _count(self, stage: str) -> int:
         return sum(instance.stage == stage for instance in self._instances)
-
-    def _rollout_is(self, stage: str) -> bool:
-        return bool(self._status and self._status.rollout and self._status.rollout.stage == stage)
 
     def _finishers(self, after: int = 0) -> set[int]:
         return {instance for number, job in self.books.items() if number > after for instance in job.finished}
@@ -112,21 +88,8 @@ class Play:
         self._queue.submit(len(self.books) + 1)
         self.books = {**self.books, len(self.books) + 1: Job([], [])}
 
-    async def _timed(self, what: str, holds: Callable[[], object]) -> None:
-        began_at = time.time()
-        self.figures[what] = f"{await self._until(what.lower(), holds) - began_at:.0f} s"
-
-    async def _until(self, what: str, holds: Callable[[], object]) -> float:
-        return await self._terminal.until(what, holds, self._look)
-
     async def _look(self) -> None:
         if self._trickles and time.time() >= self._submitted_at + TRICKLE:
             self._submit()
-        self._status, self.books = await self._terminal.status() or self._status, self._queue.books()
-        shown = ", ".join(f"{i.id} {i.stage}" + f" ({i.note[:60]})" * bool(i.note) for i in self._instances)
-        if shown != self._shown:
-            self._shown = shown
-            self._tell(f"  {shown or 'no instances'}")
-
-    def _tell(self, text: str) -> None:
-        tell(f"{time.time() - self._began_at:4.0f} s  {text}")
+        await super()._look()
+        self.books = self._queue.books()

@@ -64,6 +64,7 @@ GROUPS = {
     "Run as a service, and recover": {
         "worker": ("run", "Run the controller, without starting the fleet."),
         "start": ("run", "Start the fleet, without running a controller."),
+        "gateway": ("gateway", "Serve the fleet's one address for requests, or stop that."),
         "health": ("status", "Exit with 1 unless the fleet is being managed."),
         "backup": ("run", "Copy the embedded Temporal's data."),
         "take-over": ("steer", "Take charge of another controller's instances."),

@@ -131,10 +131,11 @@ class SshClient:
             capture = await self._start(link, script)
         return await self._finish(link, capture)
 
-    async def identify(self, listed: Listed, host_key: str | None) -> KnownHost:
-        """Logs in, and runs nothing. Raises SshFailed."""
-        link = await self._link(listed, host_key)
+    async def identify(self, addresses: Sequence[SshAddress], host_key: str | None) -> KnownHost:
+        """Logs in, runs nothing, and leaves. Raises SshFailed."""
+        link = await self._connect(addresses, host_key)
         key = link.connection.get_server_host_key()
+        await link.drop()
         if key is None:
             raise SshFailed("host_key")
         kind, body = key.export_public_key().decode().split()[:2]

@@ -1,7 +1,12 @@
 """Checks an address in the configuration. No message repeats the address, which may hold a password."""
 
+import ipaddress
 import re
+from pathlib import Path
+from typing import Annotated
 from urllib.parse import SplitResult, parse_qs, urlsplit
+
+from pydantic import AfterValidator, ValidationInfo
 
 
 def web_address(url: str) -> str:
@@ -40,3 +45,22 @@ def _has_host(parts: SplitResult) -> bool:
         return bool(parts.hostname) and parts.port != 0
     except ValueError:
         raise ValueError("the address's port must be a number from 1 to 65535") from None
+
+
+def ip_address(text: str) -> str:
+    try:
+        return (
+            "127.0.0.1"
+            if text == "localhost"
+            else str(ipaddress.ip_address(text.strip(" []").partition("%")[0]))
+        )
+    except ValueError:
+        raise ValueError('expected an address of this machine, such as "127.0.0.1" or "0.0.0.0"') from None
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]

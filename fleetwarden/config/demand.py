@@ -43,9 +43,10 @@ class CurioSettings(Section):
 
 
 class DemandSettings(Section):
-    source: Literal["fixed", "redis", "sql", "sqs", "prometheus", "http", "curio"] = Field(
+    source: Literal["fixed", "redis", "sql", "sqs", "prometheus", "http", "curio", "gateway"] = Field(
         "fixed",
-        description="What tells how much work there is: fixed, redis, sql, sqs, prometheus, http or curio",
+        description="What tells how much work there is: fixed, redis, sql, sqs, prometheus, http, curio or "
+        "gateway. With [gateway] and no target, it is gateway",
     )
     target_per_hour: Amount = Field(
         0.0, description="The jobs an hour to keep capacity for. The fixed source needs this or min_instances"

@@ -28,6 +28,7 @@ class Secrets(BaseSettings):
     fleetwarden_demand_login: SecretStr | None = None  # "USER:PASSWORD", for any source but curio
     fleetwarden_registry_login: SecretStr | None = None  # "-u USER -p PASSWORD REGISTRY"
     fleetwarden_tunnel_key: SecretStr | None = None  # the private key that instances use on the bastion
+    fleetwarden_gateway_key: SecretStr | None = None  # what the gateway's clients send
     fleetwarden_alert_urls: SecretStr | None = None  # apprise addresses, with spaces between them
     passed_on: dict[str, SecretStr] = Field({}, validation_alias="fleetwarden_passed_on")
     # The variables that demand.headers names, or AWS's for the sqs source.

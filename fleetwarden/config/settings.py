@@ -9,10 +9,11 @@ from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fleetwarden.config.addresses import web_address
+from fleetwarden.config.addresses import LocalPath, web_address
 from fleetwarden.config.demand import DemandSettings
+from fleetwarden.config.gateway import GatewaySettings
 from fleetwarden.domain.directives.names import read_filter
 from fleetwarden.domain.directives.times import zone_named
 from fleetwarden.domain.model.market import OfferFilter
@@ -75,13 +76,7 @@ def _listed(names: object) -> object:
     return () if names is None else [names] if isinstance(names, str) else names
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
-
-
 Url = Annotated[str, AfterValidator(web_address)]
-LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 VariableName = Annotated[
     str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "expected a variable's name, like HF_TOKEN")
@@ -347,6 +342,25 @@ class Settings(Section):
     safety: Safety = Safety()
     alerts: AlertSettings = AlertSettings()
     offers: OfferSettings = OfferSettings()
+    gateway: GatewaySettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_gateway_is_the_usual_source(cls, data: object) -> object:
+        if isinstance(data, Mapping) and data.get("gateway") is not None:
+            demand = data.get("demand", {})
+            if isinstance(demand, Mapping) and "target_per_hour" not in demand:
+                return {**data, "demand": {"source": "gateway", **demand}}
+        return data
+
+    @model_validator(mode="after")
+    def _the_source_suits_the_gateway(self) -> Self:
+        source = self.demand.source
+        if source == "gateway" and self.gateway is None:
+            raise ValueError('demand.source = "gateway" needs a table [gateway], which may be empty')
+        if self.gateway and source not in ("gateway", "fixed", "prometheus"):
+            raise ValueError(f'[gateway] goes with the sources gateway, fixed and prometheus, not "{source}"')
+        return self
 
     def with_overrides(self, overrides: Mapping[str, str]) -> "Settings":
         """These settings, with the values that `set` has changed."""

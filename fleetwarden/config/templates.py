@@ -35,18 +35,22 @@ _FIXED = """
 [demand]
 target_per_hour = {rate:.0f}  # {unit}s
 """
+_GATEWAY = """
+[gateway]
+port = 8400  # clients send FLEETWARDEN_GATEWAY_KEY as their API key
+
+[demand]
+source = "gateway"
+min_instances = 0  # with 1, no request has to wait for a startup
+"""
 # Each server's image has a fixed tag, since a new build may reword the lines that its profile reads.
 _IMAGES = {
     "cuzk": "example/prover:1",
     "llamacpp": "ghcr.io/ggml-org/llama.cpp:server-cuda-b9246",
     "vllm": "vllm/vllm-openai:v0.35.0",
 }
-_SETTINGS = {
-    "llamacpp": """\
-env = { MODEL = "ggml-org/Qwen3-8B-GGUF:Q4_K_M" }
-secret_env = ["LLAMA_API_KEY"]  # the key that clients must send
-ports = [8080]  # anyone on the internet can reach it
-""",
+_SERVERS = {
+    "llamacpp": 'env = { MODEL = "ggml-org/Qwen3-8B-GGUF:Q4_K_M" }\n',
     "vllm": 'env = { MODEL = "Qwen/Qwen3-8B" }\n',
 }
 
@@ -55,8 +59,12 @@ def first_file(profile: Profile, named: str | None, image: str | None) -> str:
     """`named` is what workload.profile should say, if anything."""
     rate, unit = profile.expect.rate_by_ram[0][1], profile.expect.unit
     workload = f"profile = {_quoted(named)}\n" if named else ""
-    workload += _SETTINGS.get(named or "", "")
-    workload += _COMMAND if profile.runs_command else _FIXED.format(rate=rate, unit=" ".join(unit.split()))
+    if named in _SERVERS:
+        workload += _SERVERS[named] + _GATEWAY
+    else:
+        workload += (
+            _COMMAND if profile.runs_command else _FIXED.format(rate=rate, unit=" ".join(unit.split()))
+        )
     return _FILE.format(
         name="provers" if named == "cuzk" else "workers",
         image=_quoted(image or _IMAGES.get(named or "", "example/worker:1")),

@@ -60,7 +60,7 @@ def open_demand_source(
 def _open(settings: DemandSettings, secrets: Secrets, clock: Clock, tunnel: bool) -> DemandSource:
     """Client libraries take a while to import, so each is imported only for its own source."""
     match settings.source:
-        case "fixed":
+        case "fixed" | "gateway":  # `GatewayDemand` takes the second one's place
             return FixedDemand(settings.target_per_hour)
         case "curio":
             from fleetwarden.demand.curio import CurioDemand

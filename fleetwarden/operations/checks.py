@@ -17,6 +17,10 @@ from fleetwarden.demand.curio_storage import guard_storage
 from fleetwarden.demand.source import open_demand_source
 from fleetwarden.domain.model.market import Rental, is_ours
 from fleetwarden.errors import FleetwardenError, InputError
+from fleetwarden.gateway.blueprint import blueprint_of
+from fleetwarden.gateway.children import find_program, guarded
+from fleetwarden.gateway.folder import Folder
+from fleetwarden.gateway.proxy import start_proxy
 from fleetwarden.profiles import Profile, load_profile
 from fleetwarden.profiles.review import profile_warnings
 from fleetwarden.providers.launch import host_requirements, launch_spec, startup_script
@@ -51,6 +55,8 @@ async def run_checks(
         "model": lambda: check_model(settings, secrets),
         "alerts": lambda: check_alerts(settings, secrets),
     }
+    if settings.gateway:
+        attempts["gateway"] = lambda: check_gateway(settings, secrets)
     checks = []
     for name, attempt in attempts.items():
         try:
@@ -148,7 +154,7 @@ def _check_requirements(workload: WorkloadSettings, profile: Profile, secrets: S
 
 def _no_rate(settings: Settings, profile: Profile) -> list[str]:
     expect = profile.expect
-    if settings.workload.jobs_per_hour or "rate_by_ram" in expect.model_fields_set:
+    if settings.workload.jobs_per_hour or settings.gateway or "rate_by_ram" in expect.model_fields_set:
         return []
     guess = f"{expect.rate_by_ram[0][1]:.0f} {expect.unit}s an hour"
     return [
@@ -169,6 +175,8 @@ def _unused_logs(settings: Settings, profile: Profile) -> list[str]:
 
 async def check_demand(settings: Settings, secrets: Secrets) -> Passed:
     check_minimum(settings)
+    if settings.demand.source == "gateway":
+        return Passed("gateway: the requests that it has in hand")
     warnings = await guard_storage(settings, secrets)
     source = open_demand_source(settings.demand, secrets, SystemClock(), read_only=True)
     async with aclosing(source):
@@ -179,3 +187,13 @@ async def check_demand(settings: Settings, secrets: Secrets) -> Passed:
         else f"{demand.target_per_hour:g} an hour"
     )
     return Passed(f"{settings.demand.source}: {asked}. {demand.note or demand.found}".strip(), warnings)
+
+
+async def check_gateway(settings: Settings, secrets: Secrets) -> Passed:
+    blueprint = blueprint_of(settings, load_profile(settings.workload.profile), secrets)
+    find_program("ssh")
+    if not Folder(blueprint.fleet).is_served():
+        async with guarded() as children:
+            await start_proxy(blueprint, children)
+    detail = f"{blueprint.url} leads to port {blueprint.instance_port} of each instance"
+    return Passed(detail, blueprint.warnings)

@@ -1,13 +1,9 @@
 """A person's visit to an instance. It goes straight over SSH, so it needs no worker."""
 
 import shlex
-import shutil
-import subprocess
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 from activities.services import vast_client
@@ -16,7 +12,7 @@ from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import KnownHost, SshClient, SshFailed
 from fleetwarden.clock import SystemClock
 from fleetwarden.config.environment import Secrets, load_secrets
-from fleetwarden.config.settings import Settings, SshSettings
+from fleetwarden.config.settings import Settings
 from fleetwarden.diagnosis.collect.collector import PROBE_LOG_BYTES
 from fleetwarden.diagnosis.collect.samples import clean_stream, to_sample
 from fleetwarden.diagnosis.collect.script import Script, sample_script
@@ -72,7 +68,7 @@ async def visiting(settings: Settings, instance_id: int, pinned: str | None) -> 
         )
     async with aclosing(SshClient(settings.ssh)) as ssh:
         try:
-            yield Visit(settings, ssh, listed, await ssh.identify(listed, pinned))
+            yield Visit(settings, ssh, listed, await ssh.identify(listed.ssh, pinned))
         except SshFailed as failure:
             raise Unavailable(f"SSH to instance {instance_id} failed. {failure.advice}") from None
 
@@ -96,29 +92,3 @@ async def _run(ssh: SshClient, listed: Listed, host: KnownHost, script: Script) 
         f"Instance {listed.rental.id} lets us in, but does not run our commands. "
         "Its login may start tmux (create ~/.no_auto_tmux there), or it may lack `timeout`."
     )
-
-
-def open_shell(settings: SshSettings, host: KnownHost, command: Sequence[str]) -> int:
-    """OpenSSH does the terminal's work, and trusts only the key that was just checked against the pin."""
-    if not (program := shutil.which("ssh")):
-        raise InputError("`ssh` is not on the PATH. Install OpenSSH's client.")
-    with TemporaryDirectory() as folder:
-        known_hosts = Path(folder, "known_hosts")
-        known_hosts.write_text(f"instance {host.public_key}\n", encoding="utf-8")
-        return subprocess.call([program, *_ssh_arguments(settings, host, known_hosts), *command])
-
-
-def _ssh_arguments(settings: SshSettings, host: KnownHost, known_hosts: Path) -> list[str]:
-    options = {
-        "HostKeyAlias": "instance",
-        "UserKnownHostsFile": f'"{known_hosts}"',
-        "GlobalKnownHostsFile": "none",
-        "StrictHostKeyChecking": "yes",
-        "IdentitiesOnly": "yes",
-        "PreferredAuthentications": "publickey",
-        "User": settings.user,
-        "Port": host.address.port,
-    }
-    # With no configuration file, since one might forward an agent or a port to a stranger's machine.
-    arguments = ["-F", "none", "-i", str(settings.key_file.expanduser())]
-    return [*arguments, *(f"-o{name}={value}" for name, value in options.items()), "--", host.address.host]

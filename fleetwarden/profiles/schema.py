@@ -166,6 +166,7 @@ class Profile(Section):
     onstart_file: str | None = None
     runs_command: bool = False  # its script runs workload.command
     fills_gpu: bool = False  # its daemon holds GPU memory for as long as it serves
+    concurrency: Amount = Field(4.0, gt=0)  # the default of gateway.concurrency
     requires: tuple[Requirement, ...] = ()
     paths: Paths
     status: StatusPage = StatusPage()

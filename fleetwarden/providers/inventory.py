@@ -7,7 +7,7 @@ import asyncio
 import random
 from collections.abc import Collection
 
-from fleetwarden.clients.provider import Listed, Provider, Unreadable, UnreadableRow
+from fleetwarden.clients.provider import Listed, Provider, SshAddress, Unreadable, UnreadableRow
 from fleetwarden.clock import Clock
 from fleetwarden.domain.model.market import Rental, is_ours
 from fleetwarden.domain.model.text import one_line
@@ -35,6 +35,10 @@ class Roster:
     def images(self) -> dict[int, str]:
         """By instance, as of the last listing."""
         return {id: listed.image for id, listed in self._ours.items() if listed.image}
+
+    @property
+    def addresses(self) -> dict[int, tuple[SshAddress, ...]]:
+        return {id: listed.ssh for id, listed in self._ours.items() if listed.ssh}
 
     async def take(
         self, expected: Collection[int], launched: Collection[str] = ()

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import structlog
@@ -25,6 +25,7 @@ from fleetwarden.domain.alerts.kinds import kind_of
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.errors import AccessDenied, FleetwardenError, InputError, Unavailable
 from fleetwarden.operations.link import temporal_errors
+from fleetwarden.runtime.gateway import keeping_gateway
 from fleetwarden.runtime.watchdog import PATIENCE, Watchdog, alert_that_it_cannot_start
 from fleetwarden.telemetry.logs import configure_logs
 from fleetwarden.telemetry.setup import telemetry
@@ -85,7 +86,7 @@ async def run_worker(settings: Settings, source: Source | None = None) -> None:
 async def run_fleet(settings: Settings, rounds: int | None, source: Source | None = None) -> FleetState:
     from fleetwarden.runtime.dashboard import beside_worker  # `worker` has no use for aiohttp
 
-    async with _connected(settings, source) as site:
+    async with _connected(settings, source, with_gateway=True) as site:
         connection, trouble = site.connection, site.trouble
         client, handle = connection.client, fleet_handle(connection.client, settings.fleet)
         await guard_cluster(connection, settings, has_instances=trouble.has_instances)
@@ -131,7 +132,9 @@ async def guard_cluster(connection: Connection, settings: Settings, *, has_insta
 
 
 @asynccontextmanager
-async def _connected(settings: Settings, source: Source | None) -> AsyncIterator[_Site]:
+async def _connected(
+    settings: Settings, source: Source | None, *, with_gateway: bool = False
+) -> AsyncIterator[_Site]:
     hung_up = asyncio.Event()  # first of all, since SIGHUP would end a worker that is still starting
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     secrets = load_secrets(settings)
@@ -143,7 +146,9 @@ async def _connected(settings: Settings, source: Source | None) -> AsyncIterator
         notifier = await stack.enter_async_context(
             aclosing(Notifier(settings, secrets.fleetwarden_alert_urls))
         )
+        no_gateway = await stack.enter_async_context(keeping_gateway(services)) if with_gateway else None
         trouble = await _try_services(services)
+        trouble = replace(trouble, demand=no_gateway or trouble.demand)
         if isinstance(trouble.provider, AccessDenied):
             raise trouble.provider
         try:

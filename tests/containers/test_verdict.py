@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from examples.llama_fleet.gateway import Attempt
-from examples.llama_fleet.play import Harm, Story
+from examples.llama_fleet.play import Story
+from examples.llama_fleet.users import Request
 from examples.llama_fleet.verdict import Record, flaws
 
 
@@ -17,12 +17,10 @@ def life(kind, verdict="failed", citations=("a line",)):
     return {"moments": [{"finding": {"verdict": verdict, "kind": kind, "citations": citations}}]}
 
 
-STORY = Story(
-    0, load_ended_at=100, harms=[Harm("frozen", 1, 10, 50)], rented={1, 2}, rented_under_light_load=1
-)
+STORY = Story(first_answer_at=8, frozen=1, frozen_at=10, thawed_at=50, rented={1, 2})
 RESTART, ENDS = deed(1, "restart", "repair", 30), [deed(n, "destroy", "surplus", 130) for n in (1, 2)]
-ATTEMPTS = [Attempt(1, 9, 39, 9, None), Attempt(2, 39, 40, 9, "text")]
-GOOD = Record(STORY, 1, ATTEMPTS, 0, {"details": [RESTART, *ENDS]}, {1: life("frozen")}, 0)
+REQUESTS = [Request(0, 5, None, "503", turned_away=True), Request(9, 39, 1, "broken"), Request(39, 40, 2)]
+GOOD = Record(STORY, REQUESTS, 0, {"details": [RESTART, *ENDS]}, life("frozen"), 0)
 
 
 def with_deeds(*deeds):
@@ -36,17 +34,15 @@ def test_a_good_run_has_no_flaw():
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"story": replace(STORY, rented_under_light_load=2)}, "Light load needs 1"),
-        ({"lives": {1: life("stalled")}}, "showed stalled"),
-        ({"lives": {1: life("frozen", "degraded")}}, "showed nothing"),
-        ({"lives": {1: life("frozen", citations=())}}, "was frozen, and its diagnosis"),
-        (with_deeds(*ENDS), "neither restarted nor removed"),
+        ({"life": life("stalled")}, "showed stalled"),
+        ({"life": life("frozen", "degraded")}, "showed nothing"),
+        ({"life": life("frozen", citations=())}, "was frozen, and its diagnosis"),
         (with_deeds(RESTART, deed(2, "restart", "repair", 30), *ENDS), "Instance 2 was working"),
         (with_deeds(RESTART, deed(1, "restart", "repair", 60), *ENDS), "Instance 1 was working"),
-        (with_deeds(RESTART, ENDS[0], deed(2, "destroy", "surplus", 90)), "Instance 2 was working"),
         (with_deeds(RESTART, ENDS[0], deed(2, "destroy", "failed", 130)), "Instance 2 was working"),
-        ({"attempts": [*ATTEMPTS, Attempt(2, 20, 21, 9, None)]}, "nobody had harmed"),
-        ({"asked": 2}, "never answered"),
+        ({"requests": [Request(20, 21, 2, "broken")]}, "did not hold"),
+        ({"requests": [Request(60, 61, 1, "broken")]}, "did not hold"),
+        ({"requests": [Request(20, 25, None, "503", turned_away=True)]}, "did not hold"),
         ({"containers_left": 1}, "outlived"),
         ({"audit_code": 1}, "`audit`"),
         (with_deeds(RESTART, ENDS[0], ENDS[1] | {"result": "declined"}), "`audit`"),

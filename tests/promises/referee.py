@@ -56,6 +56,7 @@ class Referee:
         self._over_since = self._quiet_since = self._served_at = world.now
         self._waste = 0.0
         self._were_late = False
+        self._reserve_at = world.now - NOTICED_AFTER
         self._last_waste_at = world.now
         self._startup = STARTUP
         self._troubles = {}
@@ -269,7 +270,10 @@ class Referee:
         self._were_late |= world.story.source == "queue" and world.oldest_wait > MAX_WAIT
         answer = world.demand() if self._were_late and idle else None
         misled = answer is None or answer.pending or answer.throughput_15m > world.throughput(15 * MINUTE)
-        if world.story.source == "fixed" or (self._were_late and not misled and not world.pending):
+        if self._were_late and idle and not misled and not world.pending:
+            self._reserve_at = world.now
+        # A reserve that fails to take new jobs has the same hour to be noticed as any other instance.
+        if world.story.source == "fixed" or world.now - self._reserve_at < NOTICED_AFTER:
             idle = [n for n in idle if n.dead(world.now) or world.lives[n.id].hung or world.lives[n.id].error]
         asked_for = max([world.min_instances, *(count for count, _ in world.kept)])
         spared = 1 + asked_for  # the one is the trial

@@ -18,10 +18,11 @@ from fleetwarden.cli.options import (
     run_async,
 )
 from fleetwarden.cli.render.inspection import inspection_view
+from fleetwarden.clients.openssh import open_shell
 from fleetwarden.config.settings import load_settings
 from fleetwarden.console import out, print_json, say, tell
 from fleetwarden.errors import InputError
-from fleetwarden.operations.instance_access import Visit, open_shell, visiting
+from fleetwarden.operations.instance_access import Visit, visiting
 from fleetwarden.operations.link import NoFleet, open_fleet
 
 T = TypeVar("T")

@@ -181,7 +181,7 @@ def _rehearsal(settings: Settings, run: SimulatorRun, url: str) -> dict[str, Any
         "ssh": {"key_file": str(new_ssh_key(run.folder)[0])},
         "diagnosis": {"sample_gap": "5s"},
         "safety": QUICK_SAFETY,
-    }
+    } | ({"gateway": own["gateway"]} if settings.gateway else {})
 
 
 def _local_ports(demand: DemandSettings) -> list[int]:

@@ -45,6 +45,8 @@ def status_view(status: Status, rollout_image: str = "") -> RenderableType:
         parts.append(cell(f"Demand needs {status.needed_per_hour:.0f} an hour."))
     if status.not_launching:
         parts.append(cell(f"Nothing more is being launched: {status.not_launching.rstrip('.')}.", "yellow"))
+    if status.gateway:
+        parts.append(cell(status.gateway.line))
     if status.reserve:
         parts.append(cell(status.reserve.line))
     if status.waste and (status.waste.per_hour or round(status.waste.dollars, 2)):

@@ -16,6 +16,28 @@ class Worker:
 
 
 @dataclass(frozen=True, slots=True)
+class Traffic:
+    """The gateway's last hour. Latency is the seconds until an instance began to answer."""
+
+    url: str
+    in_hand: int
+    requests: int
+    errors: int  # that reached a client. Its own bad requests are left out, where the server calls them so
+    turned_away: int  # for want of an instance
+    latency_median: float | None
+    latency_95: float | None
+
+    @property
+    def line(self) -> str:
+        line = (
+            f"The gateway at {self.url} has {self.in_hand} requests in hand. In the last hour it had "
+            f"{self.requests}, of which {self.errors} failed and {self.turned_away} found no instance."
+        )
+        median, tail = self.latency_median, self.latency_95
+        return f"{line} Half began within {median:.2f} s, and 95% within {tail:.2f} s." if tail else line
+
+
+@dataclass(frozen=True, slots=True)
 class Demand:
     target_per_hour: float | None = None  # a rate asked for outright; without it the queue sizes the fleet
     pending: int = 0
@@ -32,6 +54,7 @@ class Demand:
     workers: Mapping[int, Worker] | None = None  # live ones by instance id; None if the source cannot tell
     note: str = ""  # a limitation that the operator should know, such as a read-only database user
     found: str = ""  # what the source took for the queue, for `check` to print
+    traffic: Traffic | None = None
 
     @property
     def is_contradictory(self) -> bool:

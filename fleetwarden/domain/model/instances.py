@@ -185,6 +185,14 @@ class Instance:
         return self.has_served or not self.pinned or bool(self.settings)
 
     @property
+    def accepting(self) -> bool:
+        """A balancer may send it new requests."""
+        in_doubt = (
+            self.leaving or self.failed or self.exited or (self.probe and self.probe.daemon_up is False)
+        )
+        return self.stage is Stage.SERVING and self.cordoned_at is None and not in_doubt
+
+    @property
     def exited(self) -> bool:
         """Its container ended while it served, and nobody stopped it."""
         return self.stage is Stage.SERVING and self.rental.status == RentalStatus.EXITED

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleetwarden.domain.events.holds import only_watches
 from fleetwarden.domain.events.rollouts import is_outdated
+from fleetwarden.domain.model.demand import Traffic
 from fleetwarden.domain.model.dialogue import OperatorMessage
 from fleetwarden.domain.model.directives import Directive
 from fleetwarden.domain.model.forecast import Forecast
@@ -37,6 +38,7 @@ class InstanceStatus:
     bid: float | None = None  # an hour, without the disk. None is on demand
     outbid: bool = False  # its stage is then "queued"
     watcher: str | None = None  # see `Watcher`; None until a probe has renewed its lease
+    accepting: bool = False  # a balancer may send it new requests
 
     @property
     def stage_name(self) -> str:
@@ -94,6 +96,7 @@ class Status:
     rollout: RolloutStatus | None = None
     reserve: ReserveStatus | None = None
     not_launching: str | None = None  # why nothing more is launched, while demand is not covered
+    gateway: Traffic | None = None
 
 
 def status_of(state: FleetState) -> Status:
@@ -129,6 +132,7 @@ def status_of(state: FleetState) -> Status:
         rollout=rollout_status(state),
         reserve=_reserve_status(state.outlook),
         not_launching=state.not_launching or None,
+        gateway=state.demand.traffic if state.demand else None,
     )
 
 
@@ -169,4 +173,5 @@ def _instance_status(instance: Instance, state: FleetState) -> InstanceStatus:
         bid=instance.host.bid,
         outbid=instance.stage_name == OUTBID,
         watcher=instance.lease.watcher or None,
+        accepting=instance.accepting,
     )

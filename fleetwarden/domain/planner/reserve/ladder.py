@@ -70,8 +70,8 @@ def choose_reserve(outlook: Forecast, wait: float, means: Means | None, policy: 
         stoppable = min(stoppable, STOPPED_IF_CAPPED)
     places = round(PLACES * policy.limits.max_instances)
     ladder = _Ladder(seen if launches_serve else _with_unseen(seen), wait, means, places, stoppable)
-    # The replay is rough. Where launches can be in time, the reserve grows only if jobs really were late.
-    may_raise = not launches_serve or outlook.past.late_share > 1 - on_time
+    # The replay is rough. If launches can be in time, or rates are a guess, jobs must have been late.
+    may_raise = outlook.past.late_share > 1 - on_time or not (launches_serve or policy.workload.rate_is_guess)
     may_lower = outlook.at - old.rung_since >= LOWERED_AFTER
     rung = _smallest(ladder, old.rung, outlook.past, on_time, may_raise=may_raise, may_lower=may_lower)
     running, stopped = ladder.now(rung)

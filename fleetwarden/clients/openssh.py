@@ -1,0 +1,38 @@
+"""OpenSSH, for shells and tunnels. It trusts only a key that was just checked against the pin."""
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fleetwarden.clients.ssh import KnownHost
+from fleetwarden.config.settings import SshSettings
+from fleetwarden.errors import InputError
+
+
+def open_shell(settings: SshSettings, host: KnownHost, command: Sequence[str]) -> int:
+    if not (program := shutil.which("ssh")):
+        raise InputError("`ssh` is not on the PATH. Install OpenSSH's client.")
+    with TemporaryDirectory() as folder:
+        return subprocess.call(
+            [program, *ssh_arguments(settings, host, Path(folder, "known_hosts")), *command]
+        )
+
+
+def ssh_arguments(settings: SshSettings, host: KnownHost, known_hosts: Path) -> list[str]:
+    """They end in the host's name. The file `known_hosts` is written for them."""
+    known_hosts.write_text(f"instance {host.public_key}\n", encoding="utf-8")
+    options = {
+        "HostKeyAlias": "instance",
+        "UserKnownHostsFile": f'"{known_hosts}"',
+        "GlobalKnownHostsFile": "none",
+        "StrictHostKeyChecking": "yes",
+        "IdentitiesOnly": "yes",
+        "PreferredAuthentications": "publickey",
+        "User": settings.user,
+        "Port": host.address.port,
+    }
+    # With no configuration file, since one might forward an agent or a port to a stranger's machine.
+    arguments = ["-F", "none", "-i", str(settings.key_file.expanduser())]
+    return [*arguments, *(f"-o{name}={value}" for name, value in options.items()), "--", host.address.host]

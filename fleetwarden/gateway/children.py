@@ -1,0 +1,61 @@
+"""The gateway's processes and their private folder. Both go when the gateway does, even after `kill -9`."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from fleetwarden.errors import InputError
+
+# Its input closes when we end, however that happens. It then ends its whole process group.
+_GUARD = 'read -r _; rm -rf "$0"; kill -9 0'
+_PACKAGES = {"haproxy": "haproxy", "ssh": "openssh-client"}
+
+
+def find_program(name: str) -> str:
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/usr/local/sbin"])
+    if found := shutil.which(name, path=path):
+        return found
+    raise InputError(f"The gateway needs {name}. Install it, as with `apt install {_PACKAGES[name]}`.")
+
+
+@dataclass(frozen=True, slots=True)
+class Children:
+    folder: Path  # no other user can enter it, and its name is short enough for sockets
+    group: int
+
+    async def start(self, *words: str, **env: str) -> asyncio.subprocess.Process:
+        return await asyncio.create_subprocess_exec(
+            *words,
+            cwd=self.folder,
+            env=env,
+            process_group=self.group,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+        )
+
+    @asynccontextmanager
+    async def running(self, *words: str) -> AsyncIterator[asyncio.subprocess.Process]:
+        process = await self.start(*words)
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+
+
+@asynccontextmanager
+async def guarded() -> AsyncIterator[Children]:
+    folder = tempfile.mkdtemp(prefix="fleetwarden-")
+    guard = await asyncio.create_subprocess_exec("/bin/sh", "-c", _GUARD, folder, process_group=0, stdin=PIPE)
+    try:
+        yield Children(Path(folder), guard.pid)
+    finally:
+        await guard.communicate(b"\n")
