@@ -11,8 +11,8 @@ COPY . .
 RUN uv sync --locked --no-dev --extra grpc --no-editable
 
 FROM $BASE
-# For `fleetwarden ssh`.
-RUN apt-get update && apt-get install -y --no-install-recommends openssh-client && rm -rf /var/lib/apt/lists/*
+# For `fleetwarden ssh` and the gateway.
+RUN apt-get update && apt-get install -y --no-install-recommends haproxy openssh-client && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --user-group --create-home --shell /usr/sbin/nologin fleetwarden
 COPY --from=build /opt/fleetwarden /opt/fleetwarden
 ENV PATH=/opt/fleetwarden/bin:$PATH FLEETWARDEN_LOG_FORMAT=json

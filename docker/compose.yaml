@@ -1,4 +1,4 @@
-# Temporal on PostgreSQL, its UI, the controller and the dashboard. See docs/guide/deployment.md.
+# Temporal on PostgreSQL, its UI, the controller, the dashboard and the gateway. See docs/guide/deployment.md.
 name: fleetwarden
 
 x-service: &service
@@ -32,6 +32,7 @@ x-fleetwarden: &fleetwarden
       read_only: true
       bind:
         create_host_path: false
+    - home:/home/fleetwarden # where the controller and the gateway leave each other their files
   env_file: # for the variables that are not named below, such as those of workload.secret_env
     - path: .env
       required: false
@@ -46,6 +47,7 @@ x-fleetwarden: &fleetwarden
     FLEETWARDEN_DASHBOARD_READ_ONLY:
     FLEETWARDEN_DEMAND_TOKEN:
     FLEETWARDEN_DEMAND_LOGIN:
+    FLEETWARDEN_GATEWAY_KEY:
     FLEETWARDEN_REGISTRY_LOGIN:
     FLEETWARDEN_TUNNEL_KEY:
     OTEL_EXPORTER_OTLP_ENDPOINT:
@@ -133,5 +135,17 @@ services:
     healthcheck:
       test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8377/static/icon.svg')"]
 
+  # Only for a fleet with [gateway]: put COMPOSE_PROFILES=gateway into .env.
+  gateway:
+    <<: *fleetwarden
+    profiles: [gateway]
+    command: [fleetwarden, gateway, --host, 0.0.0.0]
+    ports: ["127.0.0.1:8400:8400"]
+    depends_on: []
+    stop_grace_period: 130s
+    healthcheck:
+      disable: true
+
 volumes:
   history:
+  home:
