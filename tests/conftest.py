@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import os
 import threading
@@ -16,6 +17,12 @@ from tests.telemetry.receivers import Inbox, web_server
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 OURS = ("TEMPORAL_", "OTEL_", "VAST_", "OPENAI_", "CURIO_DB_", "FLEETWARDEN_ALERT", "FLEETWARDEN_HOME")
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection goes through every library and test again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.slow
 PLACES = ("vast", "model", "curio", "demand", "registry", "alerts", "short", "long", "temporal", "collector")
 # No shape gives these away, so only knowing them can hide them.
 SECRET = {place: hashlib.sha256(place.encode()).hexdigest()[:24] for place in PLACES}
-SECRET["header"] = hashlib.sha256(b"header").hexdigest()[:24]
+SECRET |= {place: hashlib.sha256(place.encode()).hexdigest()[:24] for place in ("header", "gateway")}
 SECRET["long"] = hashlib.shake_256(b"long").hexdigest(150)  # it travels to an instance in encoded pieces
 TUNNEL = Ed25519PrivateKey.generate()
 TUNNEL_KEY = TUNNEL.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
@@ -48,6 +48,7 @@ def planted(alert_address):
         "CURIO_DB_PASSWORD": SECRET["curio"],
         "FLEETWARDEN_DEMAND_TOKEN": SECRET["demand"],
         "QUEUE_KEY": SECRET["header"],
+        "FLEETWARDEN_GATEWAY_KEY": SECRET["gateway"],
         "FLEETWARDEN_REGISTRY_LOGIN": f"-u robot -p {SECRET['registry']} registry.example",
         "FLEETWARDEN_TUNNEL_KEY": TUNNEL_KEY,
         "FLEETWARDEN_ALERT_URLS": f"json://{alert_address}/{SECRET['alerts']}",

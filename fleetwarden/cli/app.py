@@ -1,5 +1,6 @@
 """The list of commands. Each one's module is imported only when it is run, so that the help is quick."""
 
+import gc
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -82,7 +83,10 @@ COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.it
 class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in COMMANDS:
+            gc.disable()  # imports leave no garbage, and the search for it takes a quarter of their time
             module = import_module(f"fleetwarden.cli.commands.{COMMANDS[name][0]}")
+            gc.freeze()
+            gc.enable()
             found = getattr(module, "set_" if name == "set" else name.replace("-", "_"))
             if not isinstance(group := found, typer.Typer):
                 group = typer.Typer(add_completion=False, rich_markup_mode=None)

@@ -68,7 +68,7 @@ class Gateway:
             if server.answers or server.held
         }
         troubles = {
-            id: tunnel.trouble or "Its server is silent, or says that it is not well."
+            id: tunnel.trouble
             for id, tunnel in self._tunnels.items()
             if now - self._fine_at.get(id, now) > TROUBLE_AFTER
         }

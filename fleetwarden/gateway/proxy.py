@@ -116,7 +116,7 @@ async def start_proxy(blueprint: Blueprint, children: Children) -> Proxy:
             await proxy.read()
             return proxy
         await asyncio.sleep(0.02)
-    alerts = re.findall(r"\[ALERT\].*? : (.*)", (await process.communicate())[1].decode(errors="replace"))
+    alerts = re.findall(r"\[ALERT\].*? : (.*)", (await process.communicate())[0].decode(errors="replace"))
     raise InputError(
         f"HAProxy cannot serve {blueprint.url}: {one_line(' '.join(alerts), 500)} "
         "Check [gateway], and that HAProxy is 2.6 or newer."

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import structlog
+
 from fleetwarden.clients.openssh import ssh_arguments
 from fleetwarden.clients.ssh import SshClient, SshFailed
 from fleetwarden.domain.model.text import one_line
@@ -21,13 +23,15 @@ _OPTIONS = {
     "Ciphers": "^aes128-gcm@openssh.com",
 }
 
+log = structlog.get_logger()
+
 
 class Tunnel:
     def __init__(
         self, instance_id: int, route: Route, blueprint: Blueprint, children: Children, ssh: SshClient
     ) -> None:
         self.route = route
-        self.trouble = ""  # its last
+        self.trouble = "Its tunnel is not open yet."  # if it does not answer
         self._id, self._blueprint, self._children, self._ssh = instance_id, blueprint, children, ssh
         self.task = asyncio.create_task(self._keep_open())
 
@@ -54,7 +58,10 @@ class Tunnel:
                 await asyncio.sleep(0.05)
             # Until a connection has had a terminal, sshd holds back small packets, for 40 ms each.
             async with self._children.running(ssh, "-tt", *login, "true"):
-                assert tunnel.stderr
-                self.trouble = ""
-                while words := await tunnel.stderr.read(4096):
-                    self.trouble = f"SSH says: {one_line(words.decode(errors='replace'))}"
+                assert tunnel.stdout
+                self.trouble, last = "Its server does not answer on gateway.instance_port.", b""
+                while words := await tunnel.stdout.read(4096):
+                    last = words
+        # A host can choose these words, so they stay out of the report.
+        log.info(f"The tunnel to {self._id} has closed. {one_line(last.decode(errors='replace'))}")
+        self.trouble = "Its tunnel closes, and the gateway's log says why."

@@ -1,10 +1,8 @@
 """A paused, pinned fleet goes from one version of the code to another, in real processes."""
 
 import asyncio
-import io
 import json
 import subprocess
-import tarfile
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -133,8 +131,8 @@ def code_of(release, folder):
     archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"this copy has no git history with the release {release}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder / release, filter="data")
+    (folder / release).mkdir()
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder / release, check=True)
     return folder / release
 
 

@@ -24,12 +24,13 @@ def lacking(reason):
     (pytest.fail if os.environ.get("FLEETWARDEN_TEST_CONTAINERS") else pytest.skip)(reason)
 
 
-def example_report(example, image, base_image, folder, *options):
+def short_run(example, image, base_image, folder):
+    """The report of an example's short form."""
     command = ["-m", f"examples.{example}", "--engine", ENGINE, "--base", base_image]
     if not engine("images", "--quiet", image):
         lacking(f"the image is not prepared: python {' '.join(command)} --prepare-only")
     with subprocess.Popen(
-        [sys.executable, *command, *options, "--json", "--folder", folder],
+        [sys.executable, *command, "--short", "--json", "--folder", folder],
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,
     ) as run:

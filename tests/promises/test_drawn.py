@@ -5,6 +5,8 @@ import pytest
 from tests.promises.rig import play
 from tests.promises.story import draw, draw_for_one_controller, draw_with_profiles
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", [256, 296, 303, 338, 2219, 2581, 30091, 30519, 51023, 60044, 70521, 70664])
 def test_the_promises_hold_in_drawn_histories_that_once_broke_them(seed):
@@ -18,6 +20,6 @@ def test_the_same_where_controllers_come_and_go(seed):
     assert play(draw_with_profiles(seed)) is None
 
 
-@pytest.mark.parametrize("seed", [399, 126277, 130070, 138293, 142038, 150134, 153012])
+@pytest.mark.parametrize("seed", [399, 126277, 130070, 138293, 142038, 150134, 153012, 155074])
 def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
     assert play(draw(seed)) is None

@@ -21,10 +21,9 @@ def set_back(state: FleetState, now: float) -> FleetState:
     def moved(at: float) -> float:
         return at if at <= now else at - step
 
-    spend: dict[int, float] = {}
-    for hour, dollars in state.spend.items():
-        into = int(min(moved(hour * HOUR), now) // HOUR)
-        spend[into] = spend.get(into, 0.0) + dollars
+    # All of the spend moves, since two hours that fell into one would pass the daily budget.
+    hours_back = int(state.now // HOUR - now // HOUR)
+    spend = {hour - hours_back: dollars for hour, dollars in state.spend.items()}
     cohorts = tuple((moved(at), count) for at, count in state.outlook.cohorts)
     # A directive's times are appointments and stay, but one that has begun must not wait to begin again.
     directives = tuple(
