@@ -102,22 +102,15 @@ def meaning_of(field):
 def settings_page():
     yield "# Settings\n"
     yield 'These go in `fleetwarden.toml`. Lengths of time have a unit, as in `"90s"`, `"1h30m"` or `"2d"`.'
-    yield "Paths are relative to the file, and money is in dollars. `fleetwarden reload` applies an edit."
+    yield "Each default is in brackets. Paths are relative to the file, and money is in dollars."
+    yield "`fleetwarden reload` applies an edit."
     yield "`fleetwarden set` can change the keys marked †, and overrides the file until `unset`."
     for name, model, optional in sections(Settings):
         yield f"\n## `[{name}]`{' (optional)' * optional}\n"
-        yield from table(
-            ("Key", "Default", "Meaning"),
-            (
-                (
-                    f"`{key}`{'†' * f'{name}.{key}'.startswith(STEERABLE)}",
-                    default_of(field),
-                    meaning_of(field),
-                )
-                for key, field in model.model_fields.items()
-                if not table_of(field)
-            ),
-        )
+        for key, field in model.model_fields.items():
+            if not table_of(field):
+                mark = "†" * f"{name}.{key}".startswith(STEERABLE)
+                yield f"- **`{key}`**{mark} ({default_of(field)}): {meaning_of(field)}."
 
 
 def alerts_page():
