@@ -1,7 +1,10 @@
 """The faults of a chaos run. Each is a coroutine that ends once the fault has really struck."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
+
+from temporalio.service import RPCError
 
 from fleetwarden.sim.llm.scripts import follower, hostile
 from fleetwarden.sim.llm.server import refuse
@@ -9,9 +12,10 @@ from fleetwarden.sim.world.node import Power
 from tests.chaos import outages
 from tests.chaos.lies import Liars
 from tests.chaos.rig import until
-from tests.chaos.rollouts import Rollouts
+from tests.chaos.rollouts import PATIENCE, Rollouts
 from tests.chaos.skewed import start_run
 from tests.vast_faults import CANNED, Fault, Faults
+from workflows.fleet import FleetWorkflow
 
 CHANGES = ("create", "destroy", "state", "reboot")
 READS = ("list", "show", "search", "logs", "balance")
@@ -199,6 +203,17 @@ class Saboteur:
                     await self._rig.next_round()
             finally:
                 model.script, model.delay = follower, 0.0
+            await self._refuse_directives()
+
+    async def _refuse_directives(self):
+        """As a person would. A cap that the model made holds launches until then."""
+        while True:
+            await self._rig.next_round()
+            with suppress(RPCError, RuntimeError):  # the server may be down
+                handle = await self._rig.handle()
+                if not (made := (await handle.query(FleetWorkflow.state, rpc_timeout=PATIENCE)).directives):
+                    return
+                await handle.signal(FleetWorkflow.cancel_directive, made[0].id, rpc_timeout=PATIENCE)
 
     async def _vanishing(self, random):
         while not (sound := [node for node in self._world.ours if not node.dead(self._world.now)]):

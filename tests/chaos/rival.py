@@ -1,12 +1,16 @@
 """A second controller: another `run` with a home of its own, the same fleet name and another target."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
+from temporalio.service import RPCError
+
 from fleetwarden.sim.servers import API_KEY
-from tests.chaos.rig import rigged, until
+from tests.chaos.rig import rigged
+from tests.chaos.rollouts import PATIENCE
 from tests.unreliable_vast import UnreliableVast
+from workflows.fleet import FleetWorkflow
 
 TARGETS = (0, 5000)  # jobs an hour: it would remove everything, or rent all that it may
 ROUNDS = 5  # enough to find an instance surplus and remove it
@@ -41,16 +45,18 @@ class Rivals:
         async with aclosing(door):
             base = {name: section for name, section in ours.config.items() if name not in ("demand", "llm")}
             config = {name: section for name, section in self._config.items() if name != "llm"} | {
+                # It would rightly take charge after four intervals, and the first may be down for seconds.
+                "fleet": self._config["fleet"] | {"round_interval": "1h"},
                 "demand": {"target_per_hour": target},
                 "vast": self._config["vast"] | {"url": await door.start()},
                 "limits": self._config["limits"] | {"max_instances": 10, "budget_per_hour": 10},
             }
             async with rigged(replace(ours, config=base), folder, **config) as rival:
                 run = rival.start()
-                await until(
-                    lambda: rival.rounds >= ROUNDS or not rival.alive or not self._marked(),
-                    "the second controller's rounds",
-                )
+                while rival.rounds < ROUNDS and rival.alive and self._marked():
+                    with suppress(RPCError, RuntimeError):  # its server is still starting
+                        await (await rival.handle()).signal(FleetWorkflow.wake, rpc_timeout=PATIENCE)
+                    await asyncio.sleep(1)
                 if rival.crashed:
                     self.mishaps.append(
                         f"a second controller gave up: {rival.output_of(run).splitlines()[-1]}"

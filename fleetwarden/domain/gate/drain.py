@@ -25,7 +25,9 @@ def unfinished_work(state: FleetState, instance: Instance, ground: Ground, polic
         return "its worker has not exited yet" if instance.drain in WORKER_RUNS else None
     if state.demand is None:
         return "the source of work cannot be read"
-    if probe is not None and probe.busy and probe.serving:
+    # Against the source's count, a host's word that it is busy does not hold for ever.
+    doubted = worker is not None and worker.cordoned and out_of_patience(state, instance, policy)
+    if probe is not None and probe.busy and probe.serving and not doubted:
         return f"its daemon holds {probe.busy} jobs"
     if worker is not None and worker.holds_intake and not out_of_patience(state, instance, policy):
         return "it runs the cluster's intake task"

@@ -1,5 +1,7 @@
 """The first promise: what has worked is stopped before it is destroyed."""
 
+import math
+
 from fleetwarden.domain.events.holds import only_watches
 from fleetwarden.domain.events.rollouts import has_worked, launched_for, under_way
 from fleetwarden.domain.gate.admission import refuse_start
@@ -50,8 +52,9 @@ def is_calm(state: FleetState) -> bool:
     held = state.fault or state.paused or state.breaker_latched_at is not None or only_watches(state)
     if halted or in_doubt or no_credit or held:
         return False
-    ends = (each.period.ends for each in state.directives if each.kind is DirectiveKind.CAP)
-    return not any(end is not None and end - state.now < DAY for end in ends)
+    caps = [each for each in state.directives if each.kind is DirectiveKind.CAP]
+    # A model's cap holds launches, and may be refused at any moment.
+    return not any(cap.awaits_approval or (cap.period.ends or math.inf) - state.now < DAY for cap in caps)
 
 
 def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:

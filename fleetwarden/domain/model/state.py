@@ -35,6 +35,7 @@ class Fault:
     launched_at: float = 0.0  # the last of them
     credit: float | None = None  # what the account held when the provider refused for want of it
     machines: tuple[int, ...] = ()  # the first few that it has ever affected
+    tried: tuple[int, ...] = ()  # stopped instances that were trials since the last launch
 
 
 @dataclass(frozen=True, slots=True)

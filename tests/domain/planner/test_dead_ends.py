@@ -4,9 +4,13 @@ from dataclasses import replace
 
 from fleetwarden.domain.events.observations import observed
 from fleetwarden.domain.events.transitions import planned
-from fleetwarden.domain.model.actions import Action, Result
-from fleetwarden.domain.model.demand import Demand
+from fleetwarden.domain.gate.drain import unfinished_work
+from fleetwarden.domain.gate.retention import is_calm
+from fleetwarden.domain.model.actions import Action, Ground, Result
+from fleetwarden.domain.model.demand import Demand, Worker
+from fleetwarden.domain.model.directives import Directive, DirectiveKind
 from fleetwarden.domain.model.health import Probe
+from fleetwarden.domain.model.instances import Leaving
 from fleetwarden.domain.model.messages import Observation
 from fleetwarden.domain.model.units import HOUR, MINUTE
 from fleetwarden.domain.planner.plan import make_plan
@@ -110,3 +114,22 @@ def test_launches_that_keep_failing_are_told_until_one_succeeds_or_none_is_tried
     assert "6 launches in a row" in alerts(state)["launches"].text
     assert "launches" not in alerts(after(state, LAUNCH, 907))
     assert "launches" not in alerts(replace(state, now=NOW + HOUR))
+
+
+def test_a_hosts_word_that_it_is_busy_yields_to_the_sources_count_in_the_end():
+    busy, demand = Probe(phase="running", serving=True, daemon_up=True, busy=1), Demand(0, can_cordon=True)
+
+    def wait_after(seconds, held):
+        leaving = Leaving(DESTROY, Ground.OUTDATED, NOW - seconds)
+        liar = serving(1, probe=busy, worker=Worker(held, True), leaving=leaving, cordoned_at=leaving.since)
+        return unfinished_work(fleet(liar, demand=demand, watched_since=0.0), liar, Ground.OUTDATED, policy())
+
+    assert wait_after(10 * MINUTE, held=0) == "its daemon holds 1 jobs"
+    assert wait_after(HOUR, held=1) == "it holds 1 jobs"
+    assert wait_after(HOUR, held=0) is None
+
+
+def test_a_models_cap_destroys_nothing_before_a_person_agrees():
+    cap = Directive(DirectiveKind.CAP, 0.1, by_model=True)
+    assert not is_calm(fleet(stopped(1), directives=(cap,)))
+    assert is_calm(fleet(stopped(1), directives=(replace(cap, approved=True),)))

@@ -48,11 +48,13 @@ def try_after_fault(draft: Draft, fault: Fault) -> None:
 
 
 def _try_another_machine(draft: Draft, fault: Fault, why: str) -> bool:
-    """Starts a stopped instance, whose startup is paid for. Changed launch settings need a new one."""
+    """Each stopped instance has a turn, since its startup is paid for, and then a new machine has one."""
     stopped = [i for i in draft.stopped() if needs_a_trial(draft.state, i, draft.policy)]
     stopped = stopped if draft.policy.launch_digest == fault.launch_digest else []
-    started = any(draft.start(i, why) is None for i in sorted(stopped, key=lambda i: i.stage_since))
-    return started or launch_best(draft, why) is None
+    stopped.sort(key=lambda i: i.stage_since)
+    if any(draft.start(i, why) is None for i in stopped if i.id not in fault.tried):
+        return True
+    return launch_best(draft, why) is None or any(draft.start(i, why) is None for i in stopped)
 
 
 def _may_restart(draft: Draft, instance: Instance) -> bool:
