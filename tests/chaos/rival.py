@@ -54,7 +54,7 @@ class Rivals:
             async with rigged(replace(ours, config=base), folder, **config) as rival:
                 run = rival.start()
                 while rival.rounds < ROUNDS and rival.alive and self._marked():
-                    with suppress(RPCError, RuntimeError):  # its server is still starting
+                    with suppress(RPCError, RuntimeError, FileNotFoundError):  # its server is still starting
                         await (await rival.handle()).signal(FleetWorkflow.wake, rpc_timeout=PATIENCE)
                     await asyncio.sleep(1)
                 if rival.crashed:
