@@ -101,8 +101,7 @@ def measured(report: Report, routes: Mapping[int, Route], settings: Settings, pr
     counts_requests = profile.expect.unit in ("job", "request")
 
     def throughput(window: float) -> float:
-        slices, seconds = _last(report, window)
-        return sum(s.successes for s in slices) * HOUR / seconds if counts_requests else 0.0
+        return sum(s.successes for s in _last(report, window)[0]) * HOUR / window if counts_requests else 0.0
 
     lost = [f"The gateway cannot reach instance {id}. {why}" for id, why in report.troubles.items()]
     return Demand(

@@ -73,9 +73,7 @@ def blueprint_of(settings: Settings, profile: Profile, secrets: Secrets) -> Blue
 
 def _key(gateway: GatewaySettings, secrets: Secrets) -> str:
     if secrets.fleetwarden_gateway_key is None:
-        raise InputError(
-            f"The gateway needs a key for its clients. Set {KEY}, say to `openssl rand -hex 24`."
-        )
+        raise InputError(f"The gateway needs a key for its clients. Set {KEY} to a long random text.")
     key = secrets.fleetwarden_gateway_key.get_secret_value()
     if not re.fullmatch(r"[!-~]+", key):
         raise InputError(f"{KEY} goes into a header, so it must be ASCII text without spaces.")

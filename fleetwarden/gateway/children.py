@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -24,13 +24,14 @@ def find_program(name: str) -> str:
     raise InputError(f"The gateway needs {name}. Install it, as with `apt install {_PACKAGES[name]}`.")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Children:
     folder: Path  # no other user can enter it, and its name is short enough for sockets
     group: int
+    alive: list[asyncio.subprocess.Process] = field(default_factory=list)
 
     async def start(self, *words: str, **env: str) -> asyncio.subprocess.Process:
-        return await asyncio.create_subprocess_exec(
+        process = await asyncio.create_subprocess_exec(
             *words,
             cwd=self.folder,
             env=env,
@@ -39,6 +40,8 @@ class Children:
             stdout=PIPE,
             stderr=STDOUT,
         )
+        self.alive = [process, *(each for each in self.alive if each.returncode is None)]
+        return process
 
     @asynccontextmanager
     async def running(self, *words: str) -> AsyncIterator[asyncio.subprocess.Process]:
@@ -55,7 +58,9 @@ class Children:
 async def guarded() -> AsyncIterator[Children]:
     folder = tempfile.mkdtemp(prefix="fleetwarden-")
     guard = await asyncio.create_subprocess_exec("/bin/sh", "-c", _GUARD, folder, process_group=0, stdin=PIPE)
+    children = Children(Path(folder), guard.pid)
     try:
-        yield Children(Path(folder), guard.pid)
+        yield children
     finally:
         await guard.communicate(b"\n")
+        await asyncio.gather(*(each.wait() for each in children.alive))

@@ -21,7 +21,7 @@ class Rollouts:
         self._shipped = 1
 
     async def roll(self, _):
-        """It has struck once a rollout has launched a canary and ended. One that halts is aborted."""
+        """It has struck once a rollout has launched a canary and ended. One that is stuck is aborted."""
         async with self._turn:
             while not (await self._see_through(await self._ship())).canary:
                 pass
@@ -50,7 +50,7 @@ class Rollouts:
                 rollout = (await handle.query(FleetWorkflow.state, rpc_timeout=PATIENCE)).rollout
                 if rollout is None or (rollout.settings != settings and rollout.stage in OVER):
                     await handle.signal(FleetWorkflow.start_rollout, TERMS, rpc_timeout=PATIENCE)
-                elif rollout.stage is RolloutStage.HALTED:
+                elif rollout.stage is RolloutStage.HALTED or (rollout.blocked and rollout.tried):
                     await handle.signal(FleetWorkflow.abort_rollout, rpc_timeout=PATIENCE)
                 elif rollout.stage in OVER:
                     return rollout

@@ -210,3 +210,14 @@ async def test_an_ordered_restart_drains_first_happens_once_and_rents_nothing():
     assert (restart.by, restart.ground) == ("operator", "operator") and fleet.flaws == []
     books, node = fleet.world.books, fleet.world.nodes[min(old)]
     assert (books.reboots, books.lost, node.cordoned) == (1, 0, False) and set(fleet.world.nodes) == old
+
+
+async def test_no_room_for_a_further_canary_is_told():
+    fleet, old = await settled(target=20)
+    fleet.ship(SOUND)
+    fleet.steer(start_rollout, RolloutTerms())
+    await fleet.play(HOUR, lambda: launched(fleet, SOUND))
+    fill_the_limits(fleet)
+    await fleet.play(DAY, lambda: fleet.rollout.tried and not fleet.rollout.canary)
+    await fleet.play(HOUR)
+    assert "no room" in fleet.state.alerts["rollout_blocked"].text and old < set(fleet.world.nodes)

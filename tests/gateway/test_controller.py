@@ -51,5 +51,6 @@ async def test_the_gateway_outlives_the_controller_and_takes_a_new_key(fleet):
 def test_check_names_a_missing_key_and_a_taken_port(fleet):
     terminal, _, port = fleet
     assert "FLEETWARDEN_GATEWAY_KEY" in terminal.run("check", code=1, FLEETWARDEN_GATEWAY_KEY="").stdout
+    assert "leads to port 8000" in terminal.run("check").stdout
     with socket.create_server(("127.0.0.1", port)):
         assert "already in use" in " ".join(terminal.run("gateway", code=2).stderr.split())

@@ -59,7 +59,7 @@ def test_the_target(traffic, least, most):
 
 
 def test_requests_are_not_counted_as_tokens():
-    assert demand_of(serving=1, arrivals=100).throughput_15m == 600
+    assert demand_of(serving=1, arrivals=100).throughput_1h == 100
     assert demand_of(serving=1, arrivals=100, profile="llamacpp").throughput_15m == 0
 
 

@@ -33,8 +33,10 @@ class Traffic:
             f"The gateway at {self.url} has {self.in_hand} requests in hand. In the last hour it had "
             f"{self.requests}, of which {self.errors} failed and {self.turned_away} found no instance."
         )
-        median, tail = self.latency_median, self.latency_95
-        return f"{line} Half began within {median:.2f} s, and 95% within {tail:.2f} s." if tail else line
+        half, most = (round(1000 * (each or 0.0)) for each in (self.latency_median, self.latency_95))
+        return (
+            f"{line} Half of the answers began within {half} ms, and 95% within {most} ms." if most else line
+        )
 
 
 @dataclass(frozen=True, slots=True)

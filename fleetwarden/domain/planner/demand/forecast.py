@@ -120,6 +120,9 @@ def _remembered(before: Forecast, after: Forecast, demand: Demand, max_wait: flo
     else:
         came_from = before.at
         late_share = (is_overdue(before, max_wait) + is_overdue(after, max_wait)) / 2
+        # A bare length makes jobs look older than they are. These may all have come within the wait.
+        if after.uncounted and after.backlog <= sum(past.arrivals[::-1][: int(max_wait // BIN)]):
+            late_share = 0.0
     new_bins = min(int(now // BIN - before.at // BIN), MOST_BINS)
     bins = [*(past.arrivals or (0.0,)), *[0.0] * new_bins][-MOST_BINS:]
     # The reserve is for jobs that nobody announces, so those of an `expect` are not remembered.

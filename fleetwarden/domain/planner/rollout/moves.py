@@ -205,8 +205,10 @@ class _Batch:
             return old is not None or swap.asked_at == self._state.now
         new = launched_for(self._state, swap)
         starting = len(new) < len(swap.labels) or any(each.stage is not Stage.SERVING for each in new)
-        if starting or old is None or swap.given_up or not self._rollout.proof:
+        if starting or old is None or swap.given_up:
             return True
+        if not self._rollout.proof:  # between two canaries, only a launch moves it on
+            return bool(self._rollout.canary)
         return shortfall(self._state, old, swap, self._policy) <= 0
 
     def _way_out(self) -> str:
