@@ -24,7 +24,6 @@ from fleetwarden.domain.model.actions import Action, Blame, Call, Ground, Outcom
 from fleetwarden.domain.model.health import BOOTING, Diagnosis, Verdict
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Leaving, Stage, Witness, failure_of
 from fleetwarden.domain.model.messages import Plan
-from fleetwarden.domain.model.policy import MOST_INSTANCES
 from fleetwarden.domain.model.records import bounded, record_of
 from fleetwarden.domain.model.state import (
     Alert,
@@ -204,7 +203,7 @@ def _on_trial(fault: Fault, permit: Permit, now: float) -> Fault:
     if permit.settings != fault.launch_digest:
         fault = replace(fault, launch_digest=permit.settings, trial_launches=0)
     if permit.action in (Action.LAUNCH, Action.START):
-        tried = (*fault.tried, permit.instance_id)[-MOST_INSTANCES:] if permit.action is Action.START else ()
+        tried = tuple(sorted({*fault.tried, permit.instance_id})) if permit.action is Action.START else ()
         fault = replace(fault, trial_launches=fault.trial_launches + 1, launched_at=now, tried=tried)
     return replace(fault, tried_at=now, trial_label=permit.label)
 
