@@ -1,9 +1,6 @@
-import json
 import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -22,24 +19,6 @@ def engine(*words, **options):
 def lacking(reason):
     """Where the set-up has promised containers, a skip would hide that it failed."""
     (pytest.fail if os.environ.get("FLEETWARDEN_TEST_CONTAINERS") else pytest.skip)(reason)
-
-
-def short_run(example, image, base_image, folder):
-    """The report of an example's short form."""
-    command = ["-m", f"examples.{example}", "--engine", ENGINE, "--base", base_image]
-    if not engine("images", "--quiet", image):
-        lacking(f"the image is not prepared: python {' '.join(command)} --prepare-only")
-    with subprocess.Popen(
-        [sys.executable, *command, "--short", "--json", "--folder", folder],
-        cwd=Path(__file__).parents[2],
-        stdout=subprocess.PIPE,
-    ) as run:
-        try:
-            output, _ = run.communicate()
-        finally:
-            run.terminate()  # after a timeout, so that it removes its containers
-    assert run.returncode == 0, output.decode() + (folder / "controller.log").read_text()
-    return json.loads(output)
 
 
 @pytest.fixture(scope="session")
