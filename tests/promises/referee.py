@@ -55,6 +55,7 @@ class Referee:
         self._bad_since = {}  # by image or "stall": when a running node first showed it
         self._over_since = self._quiet_since = self._served_at = world.now
         self._waste = 0.0
+        self._were_outbid, self._bid_back_at = set(), 0.0
         self._were_late = False
         self._reserve_at = world.now - NOTICED_AFTER
         self._last_waste_at = world.now
@@ -242,6 +243,11 @@ class Referee:
             sum(world.lives[n.id].pinned for n in nodes),
         )
         news += (max((world.lives[node.id].listed_from for node in nodes), default=0.0),)
+        # A bid that comes back by itself is a late instance too, and has a drain of its own.
+        back = [n.power_since for n in nodes if n.power is Power.ON and n.id in self._were_outbid]
+        self._were_outbid = {n.id for n in nodes if n.power is Power.OUTBID}
+        self._bid_back_at = max([self._bid_back_at, *back])
+        news += (self._bid_back_at,)
         if (
             spend <= world.limit + 0.005
             or only_pins

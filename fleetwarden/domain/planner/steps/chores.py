@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fleetwarden.domain.events.transitions import changed
 from fleetwarden.domain.gate.admission import refuse_start
-from fleetwarden.domain.gate.budget import launches_left, room_refusal, spend_after_drains, spend_limit
+from fleetwarden.domain.gate.budget import launches_left, room_refusal
 from fleetwarden.domain.gate.choice import basis_for
 from fleetwarden.domain.gate.drain import strands_the_source, unfinished_work
 from fleetwarden.domain.gate.grounds.operator import is_last_good_one
@@ -66,15 +66,10 @@ def _chore(state: FleetState, instance: Instance, policy: Policy) -> Call | None
     if instance.drain in ENDING:
         return Call(Action.UNCORDON, instance.id, "its worker was told to end, and no removal stands")
     queued = instance.outbid or instance.id in state.unanswered_starts
-    if queued and not refuse_start(state, instance, policy) and not _is_over_limit(state, policy):
+    if queued and not refuse_start(state, instance, policy):
         why = "a bid may stop while it still wins" if instance.outbid else "its last start got no answer"
         return Call(Action.START, instance.id, why)
     return _quarantine(state, instance)
-
-
-def _is_over_limit(state: FleetState, policy: Policy) -> bool:
-    """An instance that came back now would have to be drained, later than the others."""
-    return spend_after_drains(state, drains=False) > spend_limit(state, policy).amount
 
 
 def _obey(state: FleetState, instance: Instance, order: Order, policy: Policy) -> Call | None:
