@@ -50,7 +50,7 @@ async def whole_state(rig):
     """Checks that the fleet knows exactly what is rented, and has rented no more than it needs."""
     world, state = rig.simulation.world, None
     while state is None or state.launches:
-        await rig.next_round()
+        await rig.next_round(2)  # a round is heard of just before it is counted
         with suppress(RPCError):  # a query may go to a worker that has just been killed
             state = await rig.state()
     assert state.instances.keys() == world.nodes.keys()
