@@ -64,6 +64,13 @@ class _Link:
     host_key: str
     address: SshAddress
 
+    def known_host(self) -> KnownHost:
+        key = self.connection.get_server_host_key()
+        if key is None:
+            raise SshFailed("host_key")
+        kind, body = key.export_public_key().decode().split()[:2]
+        return KnownHost(self.address, f"{kind} {body}", self.host_key)
+
     async def drop(self) -> None:
         self.connection.abort()
         await self.connection.wait_closed()
@@ -131,15 +138,17 @@ class SshClient:
             capture = await self._start(link, script)
         return await self._finish(link, capture)
 
-    async def identify(self, addresses: Sequence[SshAddress], host_key: str | None) -> KnownHost:
-        """Logs in, runs nothing, and leaves. Raises SshFailed."""
+    async def identify(self, listed: Listed, host_key: str | None) -> KnownHost:
+        """Logs in, and keeps the connection for the scripts that follow. Raises SshFailed."""
+        return (await self._link(listed, host_key)).known_host()
+
+    async def identify_at(self, addresses: Sequence[SshAddress], host_key: str) -> KnownHost:
+        """The same for a caller that runs no script, so the connection is dropped."""
         link = await self._connect(addresses, host_key)
-        key = link.connection.get_server_host_key()
-        await link.drop()
-        if key is None:
-            raise SshFailed("host_key")
-        kind, body = key.export_public_key().decode().split()[:2]
-        return KnownHost(link.address, f"{kind} {body}", link.host_key)
+        try:
+            return link.known_host()
+        finally:
+            await link.drop()
 
     async def stream(self, listed: Listed, host_key: str | None, command: str) -> AsyncIterator[bytes]:
         """What a command prints, until it or the connection ends. Raises SshFailed if it cannot log in."""

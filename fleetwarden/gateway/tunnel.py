@@ -46,7 +46,7 @@ class Tunnel:
             await asyncio.sleep(PAUSE)
 
     async def _hold(self) -> None:
-        host = await self._ssh.identify(self.route.addresses, self.route.host_key)
+        host = await self._ssh.identify_at(self.route.addresses, self.route.host_key)
         options = [f"-o{name}={value}" for name, value in _OPTIONS.items()]
         forward = f"./{self._id}:127.0.0.1:{self._blueprint.instance_port}"
         login = ssh_arguments(self._blueprint.ssh, host, self._children.folder / f"{self._id}.known")

@@ -68,7 +68,7 @@ async def visiting(settings: Settings, instance_id: int, pinned: str | None) -> 
         )
     async with aclosing(SshClient(settings.ssh)) as ssh:
         try:
-            yield Visit(settings, ssh, listed, await ssh.identify(listed.ssh, pinned))
+            yield Visit(settings, ssh, listed, await ssh.identify(listed, pinned))
         except SshFailed as failure:
             raise Unavailable(f"SSH to instance {instance_id} failed. {failure.advice}") from None
 

@@ -129,7 +129,7 @@ class Backend:
             raise Unavailable(f"The provider shows no instance {instance_id} of this fleet.")
         self._addresses = dict([*self._addresses.items(), (instance_id, listed)][-20:])
         try:
-            host = await services.ssh.identify(listed.ssh, host_key)
+            host = await services.ssh.identify(listed, host_key)
             tails = await logs_of(services.ssh, listed, host, services.profile, services.redact, LOG_LINES)
         except SshFailed as failure:
             self._addresses.pop(instance_id, None)
