@@ -50,9 +50,9 @@ def try_after_fault(draft: Draft, fault: Fault) -> None:
 def _try_another_machine(draft: Draft, fault: Fault, why: str) -> bool:
     """Each stopped instance has a turn, since its startup is paid for, and then a new machine has one."""
     stopped = [i for i in draft.stopped() if needs_a_trial(draft.state, i, draft.policy)]
-    stopped = stopped if draft.policy.launch_digest == fault.launch_digest else []
     stopped.sort(key=lambda i: i.stage_since)
-    if any(draft.start(i, why) is None for i in stopped if i.id not in fault.tried):
+    same_settings = draft.policy.launch_digest == fault.launch_digest  # new ones are the likelier cure
+    if same_settings and any(draft.start(i, why) is None for i in stopped if i.id not in fault.tried):
         return True
     return launch_best(draft, why) is None or any(draft.start(i, why) is None for i in stopped)
 
