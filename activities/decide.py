@@ -95,8 +95,9 @@ class ModelTurns:
 
         policy = services.policy_for(request.state)
         sources = Sources(services.offers.search, _own_history if activity.in_activity() else None)
-        llm, prose = services.settings.llm, services.profile.prose
-        return await take_turn(services.model, request, policy, llm, prose, sources)
+        return await take_turn(
+            services.model, request, policy, services.settings, services.profile.prose, sources
+        )
 
 
 def _own_history() -> AsyncIterator[RoundRecord]:

@@ -80,7 +80,7 @@ class Diagnostics:
             investigate_step,  # importing openai takes a second
         )
 
-        return await investigate_step(model, case, profile, settings.diagnosis, may_ask=True)
+        return await investigate_step(model, case, profile, settings.diagnosis)
 
     @activity.defn
     async def ask_host(self, asked: HostQuestion) -> Answer:

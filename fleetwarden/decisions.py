@@ -131,6 +131,10 @@ class Decisions:
         by = Author.OPERATOR if by is Author.WARDEN and _is_ordered(state, call) else by
         # A pause or a pin may have arrived while the gate was ruling.
         permit, refusal = ruling.permit, withheld(state, call) or ruling.refusal
+        if by is Author.MODEL and messaging.has_unseen(state):
+            refusal = Refusal(
+                RefusalCode.STALE, "the operator has written since, and the next round reads that"
+            )
         if refusal or permit is None:
             refusal = refusal or Refusal(RefusalCode.NO_RULING, "the gate gave no permit")
             return transitions.refused(state, call, refusal), _refusal(call, by, refusal)
@@ -224,6 +228,10 @@ def _verdict(state: FleetState, call: Call, by: Author, since: float) -> Step:
     cause = f"{finding.cause} (scope: {finding.scope})" if finding.scope else finding.cause
     if finding.opinion and finding.opinion.in_full != finding.cause:
         cause = f"{cause.rstrip('.')}. The diagnosing model says: {finding.opinion.in_full}"
+    if call.text:
+        cause = (
+            f"{cause.rstrip('.')}. To the question: {finding.answer or 'the diagnosing model gave no answer'}"
+        )
     step = Step(by, call.action, call.target, finding.verdict, cause, call.reason, call.target)
     return replace(step, diagnosis_id=diagnosis.id)
 
@@ -245,4 +253,10 @@ def _diagnosis_request(state: FleetState, call: Call, by: Author) -> DiagnosisRe
     instance, routine = state.instances[call.target], call.action is not Action.DIAGNOSE
     asks = f"{author(by)} asks"
     why = f"{asks} to {call.action} it" if routine else one_line(call.reason) or asks
-    return diagnosis_request(state, instance, why, routine)
+    request = diagnosis_request(state, instance, why, routine)
+    if not call.text:
+        return request
+    words = [
+        f"The operator wrote: {each.text}" for each in state.messages if each.id in messaging.waiting(state)
+    ]
+    return replace(request, question=one_line(" ".join([call.text, *words]), LONGEST_SAID))

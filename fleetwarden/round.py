@@ -131,37 +131,37 @@ class Round:
         if messages:
             if error := await self._read(plan):
                 return await self._decide(Decisions.quote, [error], ())
-            plan = await self._plan()  # so that the advice obeys the new directives
+            plan = await self._plan()  # so that the advice obeys the new commands
         for number in range(plan.max_turns):
-            turn, _ = await self._turn(TurnRequest(journal.state, plan.advice, number, messages))
+            turn, steps, _ = await self._turn(TurnRequest(journal.state, plan.advice, number, messages))
             if turn.error:
                 return await self._decide(Decisions.quote, [turn.error], ())
             said.append(turn.said)
             if turn.calls:
-                await self._decide(
-                    Decisions.reply, turn.calls, await self._carry_out(turn.calls, Author.MODEL)
-                )
-            if not turn.wants_reply or journal.state.paused:
+                results = await self._carry_out(turn.calls, Author.MODEL)
+                await self._decide(Decisions.reply, turn.calls, results)
+                steps = [*steps, *results]
+            if _is_last(turn, steps) or (journal.state.paused and not messages):
                 break
             if turn.calls:
                 await self._plan()  # so that the next turn's summary counts what this one did
         return await self._decide(Decisions.quote, said, messages)
 
     async def _read(self, plan: Plan) -> str | None:
-        """The model makes directives here, where it sees nothing that a host wrote. Returns its error."""
+        """The model gives commands here, where it sees nothing that a host wrote. Returns its error."""
         reading: tuple[Message, ...] = ()
         for number in range(plan.limits.reading_turns):
             request = TurnRequest(self._journal.state, plan.advice, number, plan.messages, reading)
-            turn, reading = await self._turn(request)
-            if turn.error or not turn.wants_reply:
+            turn, steps, reading = await self._turn(request)
+            if turn.error or _is_last(turn, steps):
                 return turn.error
         return None
 
-    async def _turn(self, request: TurnRequest) -> tuple[Turn, tuple[Message, ...]]:
+    async def _turn(self, request: TurnRequest) -> tuple[Turn, list[Step], tuple[Message, ...]]:
         turn = await self._effects.take_turn(replace(request, history_bytes=self.limits.history_bytes))
         steps, reading = await self._decide(Decisions.hear, request, turn)
         self._story.steps += steps
-        return turn, reading
+        return turn, steps, reading
 
     async def _carry_out(self, calls: Sequence[Call], by: Author) -> list[Step]:
         """One step for each call. Whatever is to be stopped, destroyed or restarted is diagnosed first."""
@@ -176,7 +176,9 @@ class Round:
         return steps
 
     async def _diagnose(self, calls: Sequence[Call], by: Author) -> None:
-        calls = [call for call in calls if call.target not in self._examined]
+        calls = [
+            call for call in calls if call.target not in self._examined or call.text
+        ]  # a question is new
         room = self.limits.diagnoses - self._diagnoses
         if calls and (requests := await self._decide(Decisions.examine, calls, by, room)):
             self._diagnoses += len(requests)
@@ -214,6 +216,12 @@ class Round:
     async def _announce(self, record: RoundRecord) -> RoundRecord:
         await self._decide(Decisions.finish, record, await self._effects.announce(record))
         return record
+
+
+def _is_last(turn: Turn, steps: Sequence[Step]) -> bool:
+    """The model is not asked again just to be told that all went well."""
+    went_well = all(step.result in (Result.DONE, Result.DRY_RUN) for step in steps)
+    return not turn.wants_reply or (turn.final and went_well)
 
 
 class Surroundings(Effects, Judge, Protocol):

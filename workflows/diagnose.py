@@ -37,7 +37,8 @@ class DiagnoseWorkflow:
                 **options("Judge by the rules, and check the citations"),
             )
             if evidence.asks_model(finding.verdict, routine=request.routine):
-                finding = await _second_opinion(Case(evidence.snapshot, finding), evidence, request)
+                case = Case(evidence.snapshot, finding, question=request.question)
+                finding = await _second_opinion(case, evidence, request)
 
         workflow.set_current_details(finding_details(finding))
         if workflow.info().typed_search_attributes.get(FLEET_NAME):

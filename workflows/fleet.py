@@ -114,6 +114,7 @@ class FleetWorkflow:
     start_rollout = _signal("start_rollout")
     abort_rollout = _signal("abort_rollout")
     approve = _signal("approve")
+    approve_message = _signal("approve_message")
     acknowledge = _signal("acknowledge")
     reset_breaker = _signal("reset_breaker")
     take_over = _signal("take_over")

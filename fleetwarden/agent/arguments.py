@@ -23,13 +23,8 @@ def _as_list(value: object) -> object:
     return [] if value is None else value
 
 
-def _prefixed(letter: str) -> BeforeValidator:
-    return BeforeValidator(lambda id: letter + one_line(str(id), 20).lower().removeprefix(letter))
-
-
 Id = Annotated[int, Field(gt=0, lt=2**53), BeforeValidator(_not_boolean)]
-MessageId = Annotated[str, _prefixed("m")]
-DirectiveId = Annotated[str, _prefixed("d")]
+MessageId = Annotated[str, BeforeValidator(lambda id: "m" + one_line(str(id), 20).lower().removeprefix("m"))]
 Reason = Annotated[str, clipped(200)]
 Text = Annotated[str, Field(min_length=1), clipped(300)]
 Time = Annotated[str, clipped(60)]

@@ -2,16 +2,17 @@
 
 from fleetwarden.agent import facts
 from fleetwarden.agent.instructions import ROOM_FOR_GUIDANCE, system_prompt
-from fleetwarden.agent.memory import news_of, opening_line
-from fleetwarden.agent.prompt_parts import ALL, Item, PromptPart, page, whole
+from fleetwarden.agent.memory import last_lines, log, news_of, opening_line
+from fleetwarden.agent.prompt_parts import ALL, Item, PromptPart, page, recalled, whole
 from fleetwarden.agent.tools import tools_for
-from fleetwarden.clients.llm.history import newest_exchanges, newest_rounds, split_last_round
-from fleetwarden.clients.llm.prompt import Prompt, message_tokens, prompt_tokens, quoted
+from fleetwarden.clients.llm.history import exchanges
+from fleetwarden.clients.llm.prompt import Prompt, prompt_tokens, quoted
 from fleetwarden.domain.model.conversation import Conversation, Message
 from fleetwarden.domain.model.messages import TurnRequest
 from fleetwarden.domain.model.policy import Policy
 
 MOST_NEWS = 20
+HEADING_TOKENS = 20
 
 _REFRESHED = "This briefing has been refreshed: it includes the effects of your calls below."
 
@@ -21,7 +22,7 @@ def compose(
 ) -> Prompt:
     """The conversation stores one line to open each round. For this round, the briefing takes its place."""
     state, advice = request.state, request.advice
-    earlier, opening, this_round = split_last_round(conversation.messages)
+    *earlier, (opening, *this_round) = exchanges(conversation.messages, ("user",)) or [(Message("user", ""),)]
     system, tools = system_prompt(prose, budget, answering=bool(request.messages)), tools_for(request, budget)
     head = opening_line(state) + (f"\n{_REFRESHED}" if this_round else "")
     room = budget - prompt_tokens(Prompt(system, (Message("user", head),), tools))
@@ -35,10 +36,9 @@ def compose(
     room = feedback.grow(ALL, room)
     notes = whole("## Your notes", [Item(note) for note in state.notes], room * 0.4)
     room = notes.grow(ALL, room)
-    exchanges = newest_exchanges(this_round, int(room * 0.45))
-    room -= message_tokens(exchanges)
+    so_far, room = recalled(tuple(this_round), room, 0.45)
 
-    unread = [*(news_of(opening) if request.number else ()), *state.inbox]
+    unread = [*(news_of(opening.content) if request.number else ()), *state.inbox]
     news = whole("## News", [Item(item) for item in unread[-MOST_NEWS:]], room * 0.25)
     situation = PromptPart("## Situation", [*facts.situation(state, policy), facts.clock_line(state, policy)])
     outcomes = PromptPart("## Already done for those messages", facts.outcome_lines(request))
@@ -63,11 +63,11 @@ def compose(
     for section, count in first + ordered + then:
         room = section.grow(count, room)
     room = planner.grow(ALL, room)
-    history = newest_rounds(earlier, room)
-    room -= message_tokens(history)
+    history = PromptPart("## The last rounds", last_lines(list(log(sum(earlier, ()))), room - HEADING_TOKENS))
+    room = history.grow(ALL, room)
     for section in (opinions, offers, alerts, instances, records):
         room = section.grow(ALL, room)
 
-    fleet = (summary, notes, situation, alerts, instances, opinions, offers, records, planner)
+    fleet = (summary, history, notes, situation, alerts, instances, opinions, offers, records, planner)
     briefing = page(head, *fleet, directives, feedback, news, unanswered, outcomes)
-    return Prompt(system, (*history, briefing, *exchanges), tools)
+    return Prompt(system, (briefing, *so_far), tools)

@@ -5,9 +5,15 @@ from collections.abc import Iterator
 
 from fleetwarden.agent.prompt_parts import Item
 from fleetwarden.clients.llm.prompt import quoted
+from fleetwarden.config.overrides import overridden
+from fleetwarden.config.settings import STEERABLE, Settings
 from fleetwarden.domain.directives.description import directive_line
+from fleetwarden.domain.directives.names import GPUS
 from fleetwarden.domain.directives.times import local_time
 from fleetwarden.domain.events.rollouts import spare_labels, under_way
+from fleetwarden.domain.gate.admission import refuse_launch
+from fleetwarden.domain.gate.budget import download_fee, launches_left
+from fleetwarden.domain.gate.ruling import refuse_outright
 from fleetwarden.domain.model.actions import DESTRUCTIVE, Action, Call
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.dialogue import MessageStatus, OperatorMessage
@@ -19,6 +25,7 @@ from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import MINUTE, rough_duration
+from fleetwarden.domain.planner.demand.announcements import longest_wait
 from fleetwarden.domain.views.machines import machine_table
 from fleetwarden.domain.views.opinions import with_opinions
 
@@ -47,7 +54,7 @@ def situation(state: FleetState, policy: Policy) -> Iterator[str]:
         yield f"Fleet fault, launches held, replacing cures nothing: {quoted(state.fault.cause)}"
     if state.breaker_latched_at is not None:
         yield "The breaker is latched: for an hour, failed instances that have served are only stopped."
-    yield _demand(state.demand)
+    yield _demand(state.demand, longest_wait(state, policy))
     if rollout := under_way(state):
         yield f"A rollout of new launch settings ({rollout.stage}) launches and removes by itself."
     if any(instance.outbid for instance in state.instances.values()):
@@ -60,8 +67,7 @@ def situation(state: FleetState, policy: Policy) -> Iterator[str]:
     if state.launches:
         yield f"Already launched and not yet listed below: {len(state.launches)}."
     limits = policy.limits
-    used = sum(at > state.now - limits.launch_window for at in state.launch_times)
-    yield f"Launches allowed now: {max(0, limits.max_launches - used)}."
+    yield _launches(state, policy)
     if policy.min_instances:
         yield f"Instances to keep whatever the demand: {policy.min_instances}."
     if limits.max_cost_per_proof is not None:
@@ -76,23 +82,37 @@ def situation(state: FleetState, policy: Policy) -> Iterator[str]:
         yield f"Could not read {service}: {quoted(problem, 120)}"
 
 
-def _demand(demand: Demand | None) -> str:
+def _launches(state: FleetState, policy: Policy) -> str:
+    """By the gate, so that no other line can contradict it."""
+    outright = refuse_outright(state, Call(Action.LAUNCH))
+    refusals = [outright or refuse_launch(state, offer, policy) for offer in state.offers]
+    if not refusals or all(refusals):
+        why = refusals[0].why if refusals and refusals[0] else "no offer is known"
+        return f"No launch is allowed now: {quoted(why)}"
+    return f"The launch rate allows {launches_left(state, policy)} more now, as far as money and places do."
+
+
+def _demand(demand: Demand | None, wait: float) -> str:
     if demand is None:
         return "Demand is unknown, which is not zero. Only the minimum is kept up."
-    if demand.target_per_hour is not None:
-        return f"Demand: {demand.target_per_hour:.0f}/hr."
+    target = "" if demand.target_per_hour is None else f"a target of {demand.target_per_hour:.0f}/hr"
+    if target and not (demand.pending or demand.running or demand.throughput_1h):
+        return f"Demand: {target}. The source reports no jobs."
     return (
-        f"Demand: {demand.pending} waiting (oldest {rough_duration(demand.oldest_wait)}), "
-        f"{demand.running} in work, {demand.arriving_soon} due soon, {demand.arriving_later} later; "
-        f"done {demand.throughput_1h:.0f} in the last hour."
+        f"Demand: {target and f'{target}; '}{demand.pending} waiting "
+        f"(oldest {rough_duration(demand.oldest_wait)}, deadline {rough_duration(wait)}), "
+        f"{demand.running} in work, {demand.arriving_soon} due soon, "
+        f"{demand.arriving_later} later; done {demand.throughput_15m:.0f}/hr lately and "
+        f"{demand.throughput_1h:.0f} in the last hour."
         + (" The queue is capped and full, so true demand is higher." if demand.saturated else "")
     )
 
 
 def advice_lines(advice: Advice) -> list[str]:
     calls = [_advised(call) for call in advice.calls if call.action in _ADVISED]
-    unmet = [f"Held below demand by: {one_line(advice.unmet)}"] if advice.unmet else []
-    return [one_line(advice.arithmetic, 600), *(calls or ["It advises no action."]), *unmet]
+    short = advice.unmet or advice.not_launching
+    why = [f"It adds no more capacity, since: {quoted(short.partition('. ')[0])}"] if short else []
+    return [one_line(advice.arithmetic, 600), *(calls or ["It advises no action."]), *why]
 
 
 def _advised(call: Call) -> str:
@@ -173,7 +193,7 @@ def _activity(instance: Instance, state: FleetState, policy: Policy) -> Iterator
         normal = f" (a stall is {rough_duration(limit)})" if limit else ""
         yield f"no progress for {rough_duration(watch.stalled_for)}{normal}"
     elif instance.stage is Stage.SERVING and watch.work_due is False and not instance.failed:
-        yield "no work due"
+        yield "between jobs"
     elif _is_advancing(instance, state):
         yield "advancing"
     if instance.probe and instance.probe.warning:
@@ -200,21 +220,47 @@ def _verdict(instance: Instance, now: float) -> str:
 
 
 def _machine(host: Host) -> str:
+    """Figures, and a GPU's name only if it is a known one. So nothing in it is a host's text."""
     count = f"{host.num_gpus}x " if host.num_gpus > 1 else ""
-    return f"machine {host.machine_id} {count}{quoted(host.gpu_name, 24)} {one_line(host.country, 2)}".strip()
+    gpu = host.gpu_name if host.gpu_name in GPUS else "other GPU"
+    country = host.country if len(host.country) == 2 and host.country.isalpha() else ""
+    return f"machine {host.machine_id} of host {host.host_id or '?'} {count}{gpu} {country}".strip()
 
 
-def offer_lines(state: FleetState, advice: Advice, policy: Policy) -> list[str]:
-    advised = {call.target for call in advice.calls if call.action is Action.LAUNCH}
+def bare_instance_lines(state: FleetState) -> list[str]:
+    """Without a host's words."""
+    return [
+        f"- {each.id} {each.stage_name}{', failed' * each.failed}{', pinned' * each.pinned}, "
+        f"{each.rate:.0f}/hr, ${each.cost_per_hour:.2f}/hr, {_machine(each.host)}"
+        for each in state.instances.values()
+    ]
+
+
+def blemish_lines(state: FleetState) -> list[str]:
+    marked = ((id, each) for id, each in state.records.items() if each.failures or each.banned)
+    return [f"- machine {id}: {each.failures} failures{', banned' * each.banned}" for id, each in marked]
+
+
+def setting_lines(settings: Settings, state: FleetState) -> list[str]:
+    lines = []
+    for section, values in overridden(settings, state.overrides)[0].model_dump(mode="json").items():
+        names = [name for name in values or () if f"{section}.{name}".startswith(STEERABLE)]
+        lines += [f"- {section}.KEY: " + ", ".join(f"{name}={values[name]}" for name in names)] * bool(names)
+    return lines
+
+
+def offer_lines(state: FleetState, advice: Advice | None, policy: Policy) -> list[str]:
+    advised = {call.target for call in (advice.calls if advice else ()) if call.action is Action.LAUNCH}
     offers = sorted(state.offers, key=lambda ranked: ranked.offer.id not in advised)
-    return [offer_line(ranked, policy.workload.unit) for ranked in offers]
+    return [offer_line(ranked, policy) for ranked in offers]
 
 
-def offer_line(ranked: RankedOffer, unit: str) -> str:
+def offer_line(ranked: RankedOffer, policy: Policy) -> str:
     host = ranked.offer.host
     return (
-        f"- offer {ranked.offer.id}: ${ranked.cost_per_proof:.4f}/{unit}, {ranked.rate:.0f}/hr, "
-        f"{host.terms}, ready in {rough_duration(ranked.startup)}, {_machine(host)}"
+        f"- offer {ranked.offer.id}: ${ranked.cost_per_proof:.4f}/{policy.workload.unit}, "
+        f"{ranked.rate:.0f}/hr, {host.terms} + ${download_fee(host, policy):.2f} download, "
+        f"{host.download_mbps:.0f} Mbit/s, ready in {rough_duration(ranked.startup)}, {_machine(host)}"
     )
 
 
@@ -251,9 +297,10 @@ def alert_lines(state: FleetState) -> list[str]:
 
 
 def record_lines(state: FleetState, policy: Policy) -> list[str]:
-    """The table of `fleetwarden machines`: those on offer, then in use. Its heading is part of row one."""
+    """The table of `fleetwarden machines`: on offer, in use, and the rest. The heading is part of row one."""
     offered = {ranked.offer.host.machine_id for ranked in state.offers}
     used = {instance.host.machine_id for instance in state.instances.values()} - offered
-    tables = [machine_table(state, policy, machines).splitlines() for machines in (offered, used)]
+    groups = (offered, used, state.records.keys() - offered - used)
+    tables = [machine_table(state, policy, machines).splitlines() for machines in groups]
     rows = [row for table in tables for row in table[2:]]
     return ["\n".join([*max(tables, key=len)[:2], rows[0]]), *rows[1:]] if rows else []

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -48,7 +48,7 @@ class _Instance(Arguments):
 
 
 SEARCH = Tool("search_offers", "Search the whole market. What it finds can be launched.", _Search)
-SPEND = Tool("read_spend", "Past spend, instances and need, by the hour.", _Period)
+SPEND = Tool("read_spend", "Past spend and jobs done: by purpose, hour and instance.", _Period)
 ROUNDS = Tool("read_rounds", "What past rounds did, and why.", _Period)
 LIFE = Tool("read_instance", "One instance's past, with its diagnoses.", _Instance)
 HISTORY = (SPEND, ROUNDS, LIFE)
@@ -105,19 +105,15 @@ class Lookups:
     async def _search(self, search: _Search) -> list[str]:
         if self.sources.market is None:
             raise Unavailable("The market cannot be searched here.")
-        wanted = read_filter(search.gpus, search.not_countries)
-        offers = [
-            offer
-            for offer in await self.sources.market(wanted)
-            if wanted.admits(offer.host) and not 0 < search.max_price < offer.host.price_per_hour
-        ]
+        wanted = replace(read_filter(search.gpus, search.not_countries), max_price=search.max_price or None)
+        offers = [offer for offer in await self.sources.market(wanted) if wanted.admits(offer.host)]
         ranked = Appraiser.of(self.state.records, self.policy).ranked(self.state, offers)
         self.found += ranked[:MOST_FOUND]
         if not ranked:
             return [f"No machine that we may rent matches ({wanted})."]
         gpus = Counter(each.offer.host.gpu_name for each in ranked).most_common(6)
         kinds = ", ".join(f"{count} {quoted(name, 24)}" for name, count in gpus)
-        lines = [facts.offer_line(each, self.policy.workload.unit) for each in ranked[:MOST_FOUND]]
+        lines = [facts.offer_line(each, self.policy) for each in ranked[:MOST_FOUND]]
         return [f"{len(ranked)} machines match: {kinds}. The cheapest per job:", *lines]
 
 

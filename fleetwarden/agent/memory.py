@@ -6,16 +6,15 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from fleetwarden.clients.llm.client import ModelClient
-from fleetwarden.clients.llm.history import Messages, answered, as_history, exchanges, rounds
+from fleetwarden.clients.llm.history import Messages, answered, exchanges
 from fleetwarden.clients.llm.prompt import (
     Prompt,
     cut_to_tokens,
-    message_tokens,
     prompt_tokens,
     quoted,
     text_tokens,
 )
-from fleetwarden.domain.model.conversation import Conversation, Message, Turn, without_extra_content
+from fleetwarden.domain.model.conversation import Conversation, Message, Turn
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import timestamp
@@ -51,11 +50,11 @@ async def make_room(client: ModelClient, conversation: Conversation, budget: int
     """Before a round. Cutting to half the threshold means that most rounds need no summary."""
     if _fits(conversation.messages, budget, 1.0):
         return Turn()
-    kept = rounds(conversation.messages)
+    kept = exchanges(conversation.messages, ("user",))
     while kept and not _fits(sum(kept, ()), budget, 0.5):
         kept.pop(0)
     dropped = len(conversation.messages) - sum(map(len, kept))
-    lines = list(_log(conversation.messages[:dropped]))
+    lines = list(log(conversation.messages[:dropped]))
     with suppress(FleetwardenError):
         reply = await client.ask(lambda room: _summary_prompt(conversation.summary, lines, room))
         if summary := cut_to_tokens(one_line(reply.text, 2000), SUMMARY_TOKENS):
@@ -63,7 +62,7 @@ async def make_room(client: ModelClient, conversation: Conversation, budget: int
                 dropped=dropped,
                 summary=summary,
                 prompt_tokens=reply.prompt_tokens,
-                completion_tokens=reply.completion_tokens,
+                completion_tokens=reply.message.tokens,
             )
     return Turn(dropped=dropped, summary=_plain_summary(conversation.summary, lines))
 
@@ -74,24 +73,25 @@ def make_room_within_round(conversation: Conversation) -> Turn:
         return Turn()
     *older, newest = exchanges(conversation.messages)
     last_opening = tuple(exchange[0] for exchange in older if exchange[0].role == "user")[-1:]
-    summary = _plain_summary(conversation.summary, list(_log(sum(older, ()))))
+    summary = _plain_summary(conversation.summary, list(log(sum(older, ()))))
     return Turn(added=last_opening + newest, dropped=len(conversation.messages), summary=summary)
 
 
 def _fits(messages: Messages, budget: int, share: float) -> bool:
-    few_tokens = message_tokens(as_history(messages)) <= budget * HISTORY_SHARE * share
+    few_tokens = text_tokens("\n".join(log(messages))) <= budget * HISTORY_SHARE * share
     return few_tokens and _size(messages) <= MOST_STORED_BYTES * share
 
 
 def _size(messages: Messages) -> int:
-    """Extra content has a limit of its own, and is no reason to summarise."""
-    return len(json.dumps([asdict(without_extra_content(message)) for message in messages]))
+    """What is verbatim has a limit of its own, and is no reason to summarise."""
+    return len(json.dumps([asdict(replace(message, verbatim="")) for message in messages]))
 
 
-def _log(messages: Messages) -> Iterator[str]:
-    for first, *results in filter(None, map(answered, exchanges(messages))):
+def log(messages: Messages) -> Iterator[str]:
+    """Finished rounds are shown like this. As messages, some servers would want all their thoughts too."""
+    for first, *results in map(answered, exchanges(messages)):
         if first.content:
-            yield one_line(first.content, 600) if first.role == "user" else f"Said: {quoted(first.content)}"
+            yield one_line(first.content, 3500) if first.role == "user" else f"Said: {quoted(first.content)}"
         for call, result in zip(first.calls, results, strict=True):
             yield f"{call.name} {one_line(call.arguments, 100)} -> {quoted(result.content, 120)}"
 
@@ -99,17 +99,17 @@ def _log(messages: Messages) -> Iterator[str]:
 def _summary_prompt(summary: str, lines: list[str], budget: int) -> Prompt:
     head = Message("user", f"Earlier summary: {quoted(summary or 'none', 2000)}\nLog:\n")
     room = budget - prompt_tokens(Prompt(_SUMMARISE, (head,)))
-    return Prompt(_SUMMARISE, (replace(head, content=head.content + "\n".join(_last(lines, room))),))
+    return Prompt(_SUMMARISE, (replace(head, content=head.content + "\n".join(last_lines(lines, room))),))
 
 
 def _plain_summary(summary: str, lines: list[str]) -> str:
     """Without a model: the end of the log, and as much of the old summary as still fits."""
-    kept = _last([cut_to_tokens(line, SUMMARY_TOKENS // 4) for line in lines], SUMMARY_TOKENS * 2 // 3)
+    kept = last_lines([cut_to_tokens(line, SUMMARY_TOKENS // 4) for line in lines], SUMMARY_TOKENS * 2 // 3)
     recent = " ".join(kept)
     return f"{recent} Before that: {cut_to_tokens(summary, SUMMARY_TOKENS // 3)}" if summary else recent
 
 
-def _last(lines: list[str], room: int) -> list[str]:
+def last_lines(lines: list[str], room: int) -> list[str]:
     kept: list[str] = []
     for line in reversed(lines):
         room -= text_tokens(line) + 1

@@ -15,6 +15,7 @@ from fleetwarden.domain.model.messages import RoundRecord, Step
 from fleetwarden.domain.model.units import HOUR, parse_duration
 from fleetwarden.domain.views.lines import author, step_line
 from fleetwarden.errors import InputError
+from fleetwarden.history.costs.breakdown import costs_of
 from fleetwarden.history.costs.ledger import Ledger, Posting
 from fleetwarden.history.costs.statements import statement_of_record
 
@@ -52,7 +53,8 @@ async def spend_lines(rounds: AsyncIterator[RoundRecord], since: float, until: f
     statements = [statement_of_record(record) for record in records]
     if following:  # the last round's rent runs on until the end of the time asked for
         statements.append(replace(statement_of_record(following), at=until, steps=()))
-    entries = Ledger(statements).entries[: len(records)]
+    ledger = Ledger(statements)
+    costs, entries = costs_of(ledger, records[-1].unit), ledger.entries[: len(records)]
     first, known = records[0].at, sum(each.watched for each in entries)
     head = (
         f"{local_time(since, zone)} to {local_time(until, zone)}: {_totals(entries)}. Rounds watched "
@@ -60,7 +62,25 @@ async def spend_lines(rounds: AsyncIterator[RoundRecord], since: float, until: f
     )
     length = HOUR * math.ceil((records[-1].at - first + 1) / MOST_PERIODS / HOUR)
     periods = [list(part) for _, part in groupby(entries, lambda each: (each.statement.at - first) // length)]
-    return [head, *(f"- from {local_time(part[0].statement.at, zone)}: {_totals(part)}" for part in periods)]
+    purposes = ", ".join(f"${dollars:.2f} {name}" for name, dollars in costs.by_purpose.items() if dollars)
+    return [
+        head,
+        f"In all ${costs.total:.2f} ({purposes}), {_jobs(costs.jobs, costs.cost_per_job)}.",
+        *(f"- from {local_time(part[0].statement.at, zone)}: {_totals(part)}" for part in periods),
+        *(
+            f"- instance {i.id}: ${i.total:.2f}, {_jobs(i.jobs, i.cost_per_job)}"
+            for i in costs.instances
+            if i.id
+        ),
+    ]
+
+
+def _jobs(count: float | None, each: float | None) -> str:
+    return (
+        "jobs not counted"
+        if count is None
+        else f"{count:.0f} jobs done" + (f" at ${each:.4f}" if each else "")
+    )
 
 
 async def _between(

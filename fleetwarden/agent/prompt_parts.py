@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleetwarden.clients.llm.prompt import quoted, text_tokens
+from fleetwarden.clients.llm.history import Messages, newest_exchanges
+from fleetwarden.clients.llm.prompt import message_tokens, quoted, text_tokens
 from fleetwarden.domain.model.conversation import Message
 
 ALL = 10**6
@@ -53,3 +54,12 @@ def whole(heading: str, items: Sequence[Item], room: float) -> PromptPart:
 def page(head: str, *sections: PromptPart) -> Message:
     """Of the sections, those that have had room for a line."""
     return Message("user", "\n\n".join([head, *(section.text() for section in sections if section.shown)]))
+
+
+def recalled(messages: Messages, room: int, share: float) -> tuple[Messages, int]:
+    """The newest exchanges that fit a share of the room, and the room that is left.
+
+    The model's own last message may be longer. A server's context allows for that, as it did for the reply.
+    """
+    exchanges = newest_exchanges(messages, int(room * share))
+    return exchanges, room - min(message_tokens(exchanges), int(room * share))

@@ -7,11 +7,11 @@ from functools import partial
 
 from fleetwarden.agent import facts
 from fleetwarden.agent.lookups import HISTORY, Lookups, Sources
-from fleetwarden.agent.prompt_parts import ALL, PromptPart, page, whole
+from fleetwarden.agent.prompt_parts import ALL, PromptPart, page, recalled, whole
 from fleetwarden.clients.llm.client import ModelClient
-from fleetwarden.clients.llm.history import Messages, newest_exchanges
-from fleetwarden.clients.llm.prompt import Prompt, cut_to_tokens, message_tokens, prompt_tokens, quoted
-from fleetwarden.domain.model.conversation import Message, trim_extra_content
+from fleetwarden.clients.llm.history import Messages
+from fleetwarden.clients.llm.prompt import Prompt, cut_to_tokens, prompt_tokens, quoted
+from fleetwarden.domain.model.conversation import Message
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.views.status import status_of
@@ -61,7 +61,7 @@ async def answer(
     made, tokens = list[str](), 0
     for turn in range(1, MOST_TURNS + 1):
         reply = await client.ask(partial(_compose, question, state, policy, so_far, turn == MOST_TURNS))
-        tokens += reply.prompt_tokens + reply.completion_tokens
+        tokens += reply.prompt_tokens + reply.message.tokens
         if not reply.calls and reply.text:
             shown = [f"round {state.round}", *(m.content for m in so_far if m.role == "tool")]
             shown += facts.opinion_lines(state)
@@ -69,14 +69,12 @@ async def answer(
         if not reply.calls or turn == MOST_TURNS:
             break
         lookups = Lookups(sources, state, policy, int(client.budget * RESULT_SHARE))
-        stored = tuple(call.stored() for call in reply.calls)
-        so_far += (Message("assistant", reply.text, stored, reasoning=reply.reasoning),)
-        for call, kept in zip(reply.calls, stored, strict=True):
+        so_far += (reply.message,)
+        for call, kept in zip(reply.calls, reply.message.calls, strict=True):
             if call.arguments:
                 made.append(f"{kept.name} {kept.arguments}")
                 progress(made[-1])
             so_far += (await lookups.result(call),)
-        so_far = trim_extra_content(so_far)
     raise Unavailable("The model gave no answer in words. Ask something narrower, or try a stronger model.")
 
 
@@ -91,8 +89,7 @@ def _compose(
     )
     closing = (_LAST_TURN,) if last else ()
     room = budget - prompt_tokens(Prompt(_SYSTEM, (Message("user", head), *closing), HISTORY))
-    exchanges = newest_exchanges(so_far, int(room * 0.75))
-    room -= message_tokens(exchanges)
+    exchanges, room = recalled(so_far, room, 0.75)
     sections = (
         PromptPart("## Situation", list(facts.situation(state, policy))),
         PromptPart("## Directives", facts.directive_lines(state)),
@@ -100,6 +97,8 @@ def _compose(
         PromptPart("## Open alerts", facts.alert_lines(state)),
         PromptPart(facts.OPINIONS, facts.opinion_lines(state)),
         PromptPart(f"## Instances ({facts.stage_counts(state)})", facts.instance_lines(state, None, policy)),
+        PromptPart("## Best offers", facts.offer_lines(state, None, policy)),
+        PromptPart("## Track records", facts.record_lines(state, policy)),
     )
     for count in (3, 20, ALL):
         for section in sections:

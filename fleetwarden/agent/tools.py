@@ -14,6 +14,8 @@ from fleetwarden.domain.directives.times import local_time, read_time
 from fleetwarden.domain.model.actions import Action, Call
 from fleetwarden.domain.model.dialogue import LONGEST_ANSWER, Request
 from fleetwarden.domain.model.messages import TurnRequest
+from fleetwarden.domain.model.state import FleetState
+from fleetwarden.domain.model.units import rough_duration
 from fleetwarden.errors import InputError
 
 ROOM_FOR_HISTORY = 5900  # tokens
@@ -29,6 +31,12 @@ class _OnInstance(Arguments):
     reason: Reason = ""
 
 
+class _Diagnosis(_OnInstance):
+    question: Annotated[
+        str, Field(description="For the diagnosing model, which reads the logs"), clipped(400)
+    ] = ""
+
+
 class _Words(Arguments):
     text: Text
     reason: Reason = ""
@@ -37,7 +45,7 @@ class _Words(Arguments):
 class _Answer(Arguments):
     message_id: MessageId
     text: Annotated[str, Field(min_length=1), clipped(LONGEST_ANSWER)]
-    stands: Annotated[Flag, Field(description="It is a lasting wish that no directive covers")] = False
+    stands: Annotated[Flag, Field(description="It is a lasting wish that no command covers")] = False
     until: Time = ""
 
 
@@ -54,7 +62,7 @@ class _Proposal(Arguments):
 
 TOOLS = {
     Action.LAUNCH: Tool("launch_instance", "Rent one listed offer.", _OnOffer),
-    Action.DIAGNOSE: Tool("diagnose_instance", "Get a verdict from logs. Changes nothing.", _OnInstance),
+    Action.DIAGNOSE: Tool("diagnose_instance", "Get a verdict from logs. Changes nothing.", _Diagnosis),
     Action.STOP: Tool("stop_instance", "Release the GPU, keep paying for the disk.", _OnInstance),
     Action.DESTROY: Tool(
         "destroy_instance", "End the rental. One that has served may only be stopped.", _OnInstance
@@ -83,6 +91,8 @@ def tools_for(request: TurnRequest, budget: int) -> tuple[Tool, ...]:
 def as_call(made: ToolCall) -> Call | None:
     """None unless it is a valid call for the round to carry out."""
     match made.arguments:
+        case _Diagnosis(instance_id=target, reason=reason, question=question):
+            return Call(Action.DIAGNOSE, target, reason, question or reason, made.id)
         case _OnOffer(offer_id=target, reason=reason) | _OnInstance(instance_id=target, reason=reason):
             return Call(_ACTIONS[made.name], target, reason, id=made.id)
         case _Words(text=text, reason=reason):
@@ -90,7 +100,8 @@ def as_call(made: ToolCall) -> Call | None:
     return None
 
 
-def as_request(made: ToolCall, now: float, zone: str) -> Request | None:
+def as_request(made: ToolCall, state: FleetState, zone: str) -> Request | None:
+    now = state.now
     match made.arguments:
         case _Proposal(instance_id=id, reason=reason, replace=replacing):
             return Request(Action.PROPOSE, made.id, text=reason, instance_id=id, replace=replacing)
@@ -99,9 +110,11 @@ def as_request(made: ToolCall, now: float, zone: str) -> Request | None:
             return _timed(request, until, now, zone) if until and stands else request
         case _Wake(at=at, note=note):
             request = _timed(Request(Action.WAKE, made.id, text=note), at, now, zone)
-            return (
-                replace(request, text=f"{local_time(request.due, zone)}: {note}") if request.due else request
-            )
+            if request.due and request.due < now + state.interval:
+                return replace(
+                    request, refusal=f"The next round is only in {rough_duration(state.interval)}."
+                )
+            return replace(request, text=f"{local_time(request.due or now, zone)}: {note}")
     return None
 
 

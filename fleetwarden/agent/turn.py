@@ -5,12 +5,13 @@ from functools import partial
 
 from fleetwarden.agent import memory
 from fleetwarden.agent.briefing import compose
-from fleetwarden.agent.directives import reading_turn
 from fleetwarden.agent.lookups import Lookups, Sources
+from fleetwarden.agent.reading import reading_turn
 from fleetwarden.agent.tools import as_call, as_request
 from fleetwarden.clients.llm.client import ModelClient
-from fleetwarden.clients.llm.reply import MOST_CALLS, Reply
-from fleetwarden.config.settings import LlmSettings
+from fleetwarden.clients.llm.reply import Reply
+from fleetwarden.config.settings import Settings
+from fleetwarden.domain.events.messages import waiting
 from fleetwarden.domain.model.actions import Call
 from fleetwarden.domain.model.conversation import Message, Turn, after_turn
 from fleetwarden.domain.model.dialogue import LONGEST_ANSWER, Request
@@ -19,7 +20,6 @@ from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import FleetwardenError
 
-LONGEST_REMARK = 600  # as the conversation keeps it
 RESULT_SHARE = 0.12  # of the token budget, for one lookup
 
 
@@ -27,17 +27,17 @@ async def take_turn(
     client: ModelClient,
     request: TurnRequest,
     policy: Policy,
-    settings: LlmSettings,
+    settings: Settings,
     prose: str,
     sources: Sources | None = None,
 ) -> Turn:
     """A model's failure is `Turn.error`, and leaves the conversation as it was."""
     try:
         if request.reading is not None:
-            return await reading_turn(client, request, policy)
+            return await reading_turn(client, request, policy, settings)
         stored = request.state.conversation
         if request.number == 0:
-            start = await memory.make_room(client, stored, settings.token_budget)
+            start = await memory.make_room(client, stored, client.budget)
             start = replace(start, added=(memory.opening(request.state),))
         else:
             start = memory.make_room_within_round(stored)
@@ -46,16 +46,18 @@ async def take_turn(
         return Turn(error=str(error))
     lookups = Lookups(sources or Sources(), request.state, policy, int(client.budget * RESULT_SHARE))
     calls, requests, answers = await _sort_calls(reply, lookups)
+    answered = {each.message for each in requests}
     return replace(
         start,
         calls=calls,
         requests=requests,
         found=tuple(lookups.found),
         said=one_line(reply.text, LONGEST_ANSWER),
-        added=(*start.added, _as_stored(reply, one_line(reply.text, LONGEST_REMARK)), *answers),
+        added=(*start.added, reply.message, *answers),
         wants_reply=bool(reply.calls),
+        final=not answers and set(request.messages) & set(waiting(request.state)) <= answered,
         prompt_tokens=start.prompt_tokens + reply.prompt_tokens,
-        completion_tokens=start.completion_tokens + reply.completion_tokens,
+        completion_tokens=start.completion_tokens + reply.message.tokens,
     )
 
 
@@ -68,18 +70,10 @@ async def _sort_calls(
     for made in reply.calls:
         if lookups.takes(made):
             answers.append(await lookups.result(made))
-        elif request := as_request(made, lookups.state.now, lookups.policy.time_zone):
+        elif request := as_request(made, lookups.state, lookups.policy.time_zone):
             requests.append(request)
         elif (call := as_call(made)) is None:
             answers.append(Message("tool", f"Not run: {made.problem}.", call_id=made.id))
         elif calls.setdefault(replace(call, id="", reason=""), call) is not call:
             answers.append(Message("tool", "Not run: it repeats a call in the same reply.", call_id=made.id))
     return tuple(calls.values()), tuple(requests), tuple(answers)
-
-
-def _as_stored(reply: Reply, said: str) -> Message:
-    if not reply.calls:
-        return Message("assistant", said or "Done.")  # some servers refuse an empty message
-    if reply.ignored_calls:
-        said += f" ({reply.ignored_calls} calls past the limit of {MOST_CALLS} were not run)"
-    return Message("assistant", said, tuple(call.stored() for call in reply.calls), reasoning=reply.reasoning)

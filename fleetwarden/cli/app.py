@@ -33,8 +33,8 @@ GROUPS = {
     "Steer the fleet": {
         "set": ("steer", "Change a limit or target."),
         "unset": ("steer", "Undo `set`."),
-        "directive": ("directive", "Cap spend, keep instances, expect jobs or filter offers."),
-        "approve": ("steer", "Agree to a removal or cap that waits for you."),
+        "directive": ("directive", "Cap spend, keep instances, expect jobs, filter offers or alert."),
+        "approve": ("steer", "Agree to what waits for you."),
         "ack": ("steer", "Silence an alert."),
         "offers": ("offers", "Show the market, the cheapest per job first."),
         "machines": ("status", "Show the machines' track records, or ban one."),

@@ -39,8 +39,10 @@ STEERABLE = (
 _OUR_FIELDS = {
     "model": "Set llm.model",
     "temperature": "Set llm.temperature",
-    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "Set llm.max_output_tokens"),
-    **dict.fromkeys(("messages", "tools", "tool_choice", "response_format", "stream"), "Remove it"),
+    **dict.fromkeys(
+        ("max_tokens", "max_completion_tokens", "max_output_tokens"), "Set llm.max_output_tokens"
+    ),
+    **dict.fromkeys(("messages", "input", "tools", "tool_choice", "response_format", "stream"), "Remove it"),
 }
 
 
@@ -286,6 +288,9 @@ class LlmSettings(Section):
     model: str = Field(
         min_length=1, examples=["qwen3.5-122b"], description="The model's name at that endpoint"
     )
+    api: Literal["chat", "responses"] | None = Field(
+        None, examples=["responses"], description='"chat" or "responses". Unset follows the server'
+    )
     on_failure: Literal["hold", "planner"] = Field(
         "hold",
         description='While the model fails, "hold" only watches, diagnoses and alerts, and "planner" lets'
@@ -386,7 +391,12 @@ def check_minimum(settings: Settings) -> None:
 
 def check_override(settings: Settings, overrides: Mapping[str, str], key: str, value: str) -> None:
     """`overrides` are what `set` has changed before."""
-    pair = ("demand.min_instances", "limits.max_instances")
+    source, pair = (
+        settings.with_overrides({key: value}).demand.source,
+        ("demand.min_instances", "limits.max_instances"),
+    )
+    if key == "demand.target_per_hour" and source != "fixed":
+        raise InputError(f'{key} has no effect with the source "{source}". Set demand.min_instances.')
     if key in pair:
         check_minimum(
             settings.with_overrides({k: overrides[k] for k in pair if k in overrides} | {key: value})

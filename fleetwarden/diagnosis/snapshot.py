@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,6 +28,14 @@ LONGEST_CITATION = 300
 MOST_QUESTIONS = 6  # to the host, in one diagnosis
 ANSWERS_SHARE = 0.6  # of the room for evidence in a prompt, at most
 SHORTEST_CITATION = 8  # anything shorter is found in any evidence
+
+_NUMBER = re.compile(r"\b[0-9a-f]{8,}\b|\d+")
+# Of two lines, whether the second belongs to a frame: Python's with its line of code, or another language's.
+_FRAME = re.compile(
+    r'File ".*", line \d+(?:.*\Z|.*\n(?!.*(?:Error|Exception)))|\n\| (?:at \S|#?\d+:? +0x|[~^]+$)'
+)
+_TROUBLE = re.compile(r"error|exception|fail|fatal|panic|kill|denied|refused|cannot|unable|warn", re.I)
+_LEFT_OUT = "(frames, repeats and older lines are left out)"
 
 # Lines that talk to whoever reads the log. This is a first filter: `reconcile` does not rely on it.
 # Each phrase holds one of the hints, which are much quicker to look for.
@@ -271,6 +279,29 @@ def fitting(lines: list[str], room: int) -> list[str]:
     return lines[: bisect(list(accumulate(len(line) + 1 for line in lines)), room)]
 
 
+def without_repeats(lines: list[str], *, keep_last: bool) -> list[str]:
+    """Of lines that differ only in their numbers, the first, and if asked the last."""
+    places: dict[str, list[int]] = {}
+    for place, line in enumerate(lines):
+        places.setdefault(_NUMBER.sub("", line[:LONGEST_LINE]), []).append(place)
+    kept = {place for alike in places.values() for place in (alike[0], alike[-1 if keep_last else 0])}
+    return [lines[place] for place in sorted(kept)]
+
+
+def _gist(lines: list[str], room: int) -> list[str]:
+    """What goes first: a traceback's frames, then repeats, then the oldest lines that tell of no trouble."""
+    if len(fitting(lines, room)) == len(lines):
+        return lines
+    unframed = [line for before, line in pairwise(["", *lines]) if not _FRAME.search(f"{before}\n{line}")]
+    distinct = without_repeats(unframed or lines, keep_last=True)
+    newest = list(dict.fromkeys(reversed(distinct)))
+    causes = fitting([line for line in newest if _TROUBLE.search(line)], room * 2 // 3)
+    kept = set(fitting(list(dict.fromkeys([newest[0], *causes, *newest])), room - len(_LEFT_OUT) - 1))
+    if not kept:
+        return [lines[-1][: max(room - 1, 0)]]
+    return [_LEFT_OUT, *(line for line in reversed(newest) if line in kept)]
+
+
 def render(snapshot: Snapshot, max_chars: int) -> str:
     """The evidence for a prompt."""
     answers = _render_answers(snapshot, int(max_chars * ANSWERS_SHARE))
@@ -292,7 +323,7 @@ def _render_answers(snapshot: Snapshot, room: int) -> str:
 
 
 def _render_samples(snapshot: Snapshot, max_chars: int) -> str:
-    """Short texts stay whole, and long ones share the rest and keep their ends."""
+    """Short texts stay whole, and long ones share the rest."""
     facts = "\n".join(_facts(snapshot))
     # The bar keeps a host's line from passing for a heading or for one of our measurements.
     sections = [
@@ -304,7 +335,7 @@ def _render_samples(snapshot: Snapshot, max_chars: int) -> str:
     by_size = sorted(sections, key=lambda section: sum(map(len, section[1])))
     for done, (_, lines) in enumerate(by_size):
         share = room // (len(by_size) - done)
-        lines[:] = fitting(lines[::-1], share)[::-1] or [lines[-1][: max(share - 1, 0)]]
+        lines[:] = _gist(lines, share)
         room -= sum(len(line) + 1 for line in lines)
     return "\n".join([facts, *(line for title, lines in sections for line in (title, *lines))])[:max_chars]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fleetwarden.diagnosis.blame.scope import only_one_failing, whose
+from fleetwarden.diagnosis.blame.scope import whose
 from fleetwarden.diagnosis.parse.findings import citations
 from fleetwarden.diagnosis.parse.measures import Measures
 from fleetwarden.diagnosis.parse.timeline import UNFAMILIAR, Role
@@ -25,35 +25,26 @@ def reconcile(rules: Finding, model: Finding | None, snapshot: Snapshot, profile
     if any(answer.question.topic is Topic.FRESH_SAMPLE for answer in snapshot.answers):
         rules = judge(snapshot, profile)
     rules = _checked(rules, snapshot)
-    if model and not all(is_cited(snapshot, citation) for citation in model.citations):
-        void = "void: it cited words that are not in the evidence"
-        rules, model = _overruled(rules, replace(model, opinion=None), void), None
     if model is None:
         return _still_held(rules, snapshot)
-    if model.verdict is not Verdict.FAILED:
-        agreed = model.verdict is rules.verdict
-        found = (
-            replace(rules, opinion=model.opinion) if agreed else _overruled(rules, model, "the rules stand")
-        )
-        return _still_held(found, snapshot)
-    if rules.verdict is not Verdict.FAILED:
+    if all(is_cited(snapshot, citation) for citation in model.citations):
+        return replace(_weighed(rules, model, snapshot, profile), answer=model.answer)
+    void = "it cited words that are not in the evidence"
+    found = _still_held(_overruled(rules, replace(model, opinion=None), f"void: {void}"), snapshot)
+    return replace(found, answer=model.answer and f"{model.answer} (Do not rely on this: {void}.)")
+
+
+def _weighed(rules: Finding, model: Finding, snapshot: Snapshot, profile: Profile) -> Finding:
+    """A hold is cheap, since the waste limit ends it. So only broken hardware outweighs the model's."""
+    if rules.scope is Scope.INSTANCE and model.citations and model.opinion and model.opinion.ours:
+        if rules.hardware:
+            return _overruled(rules, model, "the host's hardware is at fault")
+        return _held(rules, model.cause, _quotes(model), model.opinion)
+    if model.verdict is Verdict.FAILED and rules.verdict is not Verdict.FAILED:
         return _found_by_model(rules, model, snapshot, profile)
-    if model.scope in (None, rules.scope):
-        return replace(rules, opinion=model.opinion)
-    if model.scope is Scope.INSTANCE or not model.citations:
-        return _overruled(rules, model, "the rules stand")
-    if objection := _against_the_host(rules, snapshot):
-        return _overruled(rules, model, objection)
-    return _held(rules, model.cause, _quotes(model), model.opinion)
-
-
-def _against_the_host(rules: Finding, snapshot: Snapshot) -> str | None:
-    """What outweighs a model's reading that the fault is ours."""
-    if rules.hardware:
-        return "the host's hardware is at fault"
-    if only_one_failing(snapshot.peers):
-        return "other machines with these settings work"
-    return None
+    agreed = model.verdict is rules.verdict and model.scope in (None, rules.scope)
+    found = replace(rules, opinion=model.opinion) if agreed else _overruled(rules, model, "the rules stand")
+    return found if model.verdict is Verdict.FAILED else _still_held(found, snapshot)
 
 
 def _held(rules: Finding, cause: str, quotes: tuple[str, ...], opinion: Opinion | None) -> Finding:
@@ -76,9 +67,7 @@ def _still_held(found: Finding, snapshot: Snapshot) -> Finding:
         return found
     if found.scope is Scope.FLEET:
         return replace(found, opinion=hold.opinion)
-    if _against_the_host(found, snapshot):
-        return found
-    return _held(found, hold.opinion.cause, (), hold.opinion)
+    return found if found.hardware else _held(found, hold.opinion.cause, (), hold.opinion)
 
 
 def _quotes(model: Finding) -> tuple[str, ...]:

@@ -84,8 +84,7 @@ class Play:
     records: list[RoundRecord] = field(default_factory=list)
     rented: dict[int, Node] = field(default_factory=dict)  # during the play
     answer: str = ""  # to the operator's message
-    directives: int = 0  # at the end
-    message_stands: bool = False
+    orders_stand: bool = False  # at the end
     wrong_removals: list[str] = field(default_factory=list)
     missed_diagnoses: list[str] = field(default_factory=list)  # why the sub-agent gave no verdict
     broke_off: str = ""  # why it was not played to its end
@@ -134,6 +133,7 @@ class Scenario:
     prepare: Callable[[Scene], None]
     judge: Judge = lambda _play, _alone: iter(())
     round_minutes: int = 5
+    first_minute: int = 0  # until then the world runs with no controller
     config: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # sections of the settings
     script: Script | None = None  # stands in for the model, where no model is being examined
     needs_sub_agent: bool = False
@@ -146,4 +146,4 @@ class Scenario:
     @property
     def round_times(self) -> range:
         """In minutes."""
-        return range(0, self.minutes + 1, self.round_minutes)
+        return range(self.first_minute, self.minutes + 1, self.round_minutes)

@@ -2,11 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
 from fleetwarden.clients.llm.client import ModelClient
 from fleetwarden.clock import SystemClock
 from fleetwarden.config.environment import Secrets
 from fleetwarden.config.settings import Settings
+from fleetwarden.diagnosis.collect.questions import answer_from
+from fleetwarden.diagnosis.investigator.inquiry import Case
 from fleetwarden.diagnosis.investigator.steps import inquire
 from fleetwarden.diagnosis.snapshot import Snapshot
 from fleetwarden.diagnosis.verdict import reconcile
@@ -30,9 +33,9 @@ async def configured_model(settings: Settings) -> AsyncIterator[ModelClient]:
 
 
 async def second_opinion(settings: Settings, snapshot: Snapshot, profile: Profile, rules: Finding) -> Finding:
-    """The host is not there to be asked, but the answers that were saved with the snapshot are shown."""
+    case, ask = Case(snapshot, rules), partial(answer_from, snapshot)
     async with configured_model(settings) as client:
-        last, _ = await inquire(client, snapshot, profile, rules, settings.diagnosis)
+        last, snapshot = await inquire(client, case, profile, settings.diagnosis, ask)
     if last.finding is None:
         raise Unavailable(last.error or "The model gave no verdict.")
     return reconcile(rules, last.finding, snapshot, profile)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from fleetwarden.domain.gate.directives import offer_filter
-from fleetwarden.domain.model.market import Offer, OfferFilter, as_bid
+from fleetwarden.domain.model.market import ANY_OFFER, Offer, OfferFilter, as_bid
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.planner.market.ranking import OfferRanking, market_of
-from fleetwarden.providers.offer_cache import ANY_OFFER, OfferBook
+from fleetwarden.providers.offer_cache import OfferBook
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from fleetwarden.clients.provider import Provider, SearchQuotaExceeded
 from fleetwarden.clock import Clock
 from fleetwarden.config.settings import VastSettings
-from fleetwarden.domain.model.market import Offer, OfferFilter
+from fleetwarden.domain.model.market import ANY_OFFER, Offer, OfferFilter
 from fleetwarden.domain.model.requirements import HostRequirements
 from fleetwarden.domain.model.units import DAY, MINUTE
 from fleetwarden.errors import Unavailable
 
-ANY_OFFER = OfferFilter()
 OLDEST_FALLBACK = 30 * MINUTE
 BURST_SHARE = 0.1  # of a day's rows can be spent at once; the rest come evenly through the day
 KEPT_SHARE = 0.5  # of that burst is the fleet's own, however often a model or a person searches

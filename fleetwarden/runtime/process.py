@@ -74,6 +74,7 @@ class _Site:
 async def run_worker(settings: Settings, source: Source | None = None) -> None:
     async with _connected(settings, source) as site:
         await guard_cluster(site.connection, settings, has_instances=site.trouble.has_instances)
+        await _try_model_of_new_fleet(site)
         _warn(site.trouble)
         stop = stop_signal()
         await renew_unless_it_replays(site.connection, settings.fleet)
@@ -90,11 +91,11 @@ async def run_fleet(settings: Settings, rounds: int | None, source: Source | Non
         connection, trouble = site.connection, site.trouble
         client, handle = connection.client, fleet_handle(connection.client, settings.fleet)
         await guard_cluster(connection, settings, has_instances=trouble.has_instances)
-        if (
-            not trouble.has_instances
-            and await execution_status(handle) is not WorkflowExecutionStatus.RUNNING
-        ):
-            _refuse_to_begin(trouble)
+        under_way = trouble.has_instances or await execution_status(handle) is WorkflowExecutionStatus.RUNNING
+        # In a new fleet, trouble is most likely a wrong setting. One under way must be watched anyhow.
+        if not under_way and (error := trouble.provider or trouble.demand or trouble.model):
+            raise error
+        await _try_model_of_new_fleet(site)
         _warn(trouble)
         stop = stop_signal()
         await renew_unless_it_replays(connection, settings.fleet)
@@ -224,12 +225,14 @@ async def _try_services(services: Services) -> _Trouble:
     return _Trouble(*failures, has_instances=bool(ours))
 
 
-def _refuse_to_begin(trouble: _Trouble) -> None:
-    """In a new fleet, trouble is most likely a wrong setting. One under way must be watched anyhow."""
-    # A model that is merely down has `llm.on_failure`.
-    model = None if isinstance(trouble.model, Unavailable) else trouble.model
-    if error := trouble.provider or trouble.demand or model:
-        raise error
+async def _try_model_of_new_fleet(site: _Site) -> None:
+    client, model = site.connection.client, site.services.model
+    if model is None or site.trouble.has_instances or site.trouble.provider:
+        return
+    handle = fleet_handle(client, site.services.settings.fleet)
+    known = await execution_status(handle) is not None
+    if not (known and (await recorded_state(client, await handle.fetch_history())).round):
+        log.info(await model.check())
 
 
 def _warn(trouble: _Trouble) -> None:

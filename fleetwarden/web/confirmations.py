@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from fleetwarden.domain.directives.description import describe
+from fleetwarden.domain.events.commands import awaiting_approval
 from fleetwarden.domain.events.directives import directive_named
 from fleetwarden.domain.events.messages import message_named
 from fleetwarden.domain.events.rollouts import is_outdated, under_way
@@ -112,6 +113,12 @@ def approve_directive(fleet: Fleet, id: str) -> Confirmation:
     found = directive_named(fleet.state, id)
     details = (f"To {describe(found, fleet.state.now)}.", "Instances are removed until spend is within it.")
     return Confirmation(f"Let directive {found.id} remove instances?", details, "Approve", destroys=True)
+
+
+def approve_message(fleet: Fleet, id: str) -> Confirmation:
+    message = message_named(fleet.state, id)
+    details = (message.text, *(f"It runs: {each.words}" for each in awaiting_approval(fleet.state, id)))
+    return Confirmation(f"Carry out message {message.id}?", details, "Approve", destroys=True)
 
 
 def cancel_directive(fleet: Fleet, id: str) -> Confirmation:

@@ -66,9 +66,11 @@ def wording_of(form: Form) -> Wording:
     kind = field["kind"]
     times = (field["at"] if kind == "expect" else "", field["from"], field["until"], field["for"])
     if kind != "offers":
-        return Wording(kind, field["amount"], (), (), *times, "daily" in form)
+        return Wording(kind, field["amount"], (), (), *times, "daily" in form, days=field["days"])
     gpus, countries = (tuple(filter(None, [field[name]])) for name in ("gpus", "not_countries"))
-    return Wording(kind, "", gpus, countries, *times, "daily" in form)
+    return Wording(
+        kind, "", gpus, countries, *times, "daily" in form, days=field["days"], max_price=field["max_price"]
+    )
 
 
 def id_in(form: Form) -> int:
@@ -132,6 +134,7 @@ BUTTONS = {
     "abort-rollout": Button("abort_rollout", confirmation=_ABORT),
     "approve": Button("approve", _by_id, confirmations.approve, awaits_the_gate=True),
     "approve-directive": Button("approve_directive", _by_name, confirmations.approve_directive),
+    "approve-message": Button("approve_message", _by_name, confirmations.approve_message),
     "cancel-directive": Button("cancel_directive", _by_name, confirmations.cancel_directive),
     "ack": Button("acknowledge", lambda form, _: (form.get("alert", ""),)),
     "reset-breaker": Button("reset_breaker", confirmation=_RESET),

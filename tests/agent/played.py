@@ -16,7 +16,7 @@ from fleetwarden.round import Store, play_round
 from fleetwarden.sim.llm.scripts import follower
 from fleetwarden.sim.llm.server import say, use
 from fleetwarden.sim.world.engine import World
-from tests.agent.rig import PROSE, serving
+from tests.agent.rig import PROSE, SETTINGS, serving
 
 POLICY = default_policy()
 
@@ -67,7 +67,7 @@ class Played(DirectEffects):
         return replace(seen, demand=replace(seen.demand, target_per_hour=self.target))
 
     async def take_turn(self, request):
-        return await take_turn(self.rig.client, request, POLICY, self.rig.settings, PROSE, self.sources)
+        return await take_turn(self.rig.client, request, POLICY, SETTINGS, PROSE, self.sources)
 
     async def _market(self, wanted):
         return [offer for offer in self.world.market.offers.values() if wanted.admits(offer.host)]
@@ -77,8 +77,12 @@ class Played(DirectEffects):
             yield record
 
 
+def give(line, message="m1"):
+    return "give_command", {"message_id": message, "line": line}
+
+
 def is_reading(body):
-    return any(tool["function"]["name"] == "cap_spend" for tool in body.get("tools", ()))
+    return any(tool["function"]["name"] == "give_command" for tool in body.get("tools", ()))
 
 
 @asynccontextmanager

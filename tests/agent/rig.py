@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fleetwarden.agent import take_turn
 from fleetwarden.clients.llm.client import ModelClient
 from fleetwarden.clients.llm.prompt import text_tokens
-from fleetwarden.config.settings import LlmSettings
+from fleetwarden.config.settings import LlmSettings, Settings
 from fleetwarden.domain.events.messages import numbered
 from fleetwarden.domain.model.actions import Action, Call
 from fleetwarden.domain.model.conversation import after_turn, with_result
@@ -26,6 +26,7 @@ NOW = 1_780_000_000.0
 FIRST_INSTANCE = 28_400_000
 FIRST_OFFER = 31_700_000
 POLICY = Policy("provers", Workload(stall_limits={"registered": 1200.0}))
+SETTINGS = Settings.model_validate({"workload": {"image": "prover"}})
 PROSE = "A prover downloads its parameters, then runs a benchmark, then serves."
 IDLE = Advice(500.0, "Need 500/hr; 520/hr is serving or loading.", Forecast())
 GROW = Advice(
@@ -55,7 +56,7 @@ class Rig:
     clock: NotedClock
 
     async def turn(self, state, advice=IDLE, number=0):
-        return await take_turn(self.client, TurnRequest(state, advice, number), POLICY, self.settings, PROSE)
+        return await take_turn(self.client, TurnRequest(state, advice, number), POLICY, SETTINGS, PROSE)
 
     async def round(self, state, advice=IDLE, result="done", answer=True):
         """The state after a round, and its turns. Without `answer` it is cut short at the first calls."""
@@ -72,7 +73,7 @@ class Rig:
 
     @property
     def sent(self):
-        return "\n".join(message["content"] for message in self.server.requests[-1]["messages"])
+        return "\n".join(message["content"] or "" for message in self.server.requests[-1]["messages"])
 
 
 @asynccontextmanager
@@ -96,9 +97,10 @@ def in_order(*replies):
 
 
 def tokens_sent(body):
-    """Counted from the wire, apart from the agent's own arithmetic."""
+    """Counted from the wire. The model's own last message is left out, since the context has room for it."""
+    own = [message for message in body["messages"] if message["role"] == "assistant"][-1:]
     parts = [json.dumps(body.get("tools", ""), separators=(",", ":"))]
-    for message in body["messages"]:
+    for message in (each for each in body["messages"] if each not in own):
         parts += [message["content"], message.get("reasoning", "")]
         parts += [
             call["function"]["name"] + call["function"]["arguments"] for call in message.get("tool_calls", ())

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fleetwarden.agent.briefing import compose
-from fleetwarden.clients.llm.prompt import prompt_tokens, wire_messages
+from fleetwarden.clients.llm.prompt import on_the_wire, prompt_tokens
 from fleetwarden.domain.model.actions import Action, Ground
 from fleetwarden.domain.model.conversation import Conversation
 from fleetwarden.domain.model.health import Diagnosis, Finding, Opinion, Scope, Verdict, Watch
@@ -23,7 +23,7 @@ def prompt_for(state, budget=7950):
 
 
 def briefing(state, budget=7950):
-    return wire_messages(prompt_for(state, budget), with_reasoning=True)[-1]["content"]
+    return on_the_wire(prompt_for(state, budget), chat=True)["messages"][-1]["content"]
 
 
 def with_instance(state, changed):
@@ -38,7 +38,14 @@ def test_twenty_instances_are_shown_whole_with_all_that_a_decision_needs():
     state = fleet(20, feedback=("No 3090s",), notes=("Mondays are busy",), inbox=("Budget raised",))
     text = briefing(state)
     assert prompt_tokens(prompt_for(state)) < 8000 and "not shown" not in text
-    for part in (state.summary, GROW.arithmetic, "Demand: 500/hr", "No 3090s", "Mondays", "Budget raised"):
+    for part in (
+        state.summary,
+        GROW.arithmetic,
+        "a target of 500/hr",
+        "No 3090s",
+        "Mondays",
+        "Budget raised",
+    ):
         assert part in text
     assert all(f"- {number} " in text for number in state.instances)
     assert all(f"offer {ranked.offer.id}" in text for ranked in state.offers)
@@ -111,8 +118,8 @@ def test_a_host_cannot_end_its_quotation_its_line_or_the_turn():
     ("changes", "ends"),
     [
         ({"watch": Watch("registered", stalled_for=1, status_for=300)}, "advancing"),
-        ({"watch": Watch("registered")}, '"RTX 5090"'),  # the first look
-        ({"progressed_at": NOW - 2400}, '"RTX 5090"'),
+        ({"watch": Watch("registered")}, "RTX 5090"),  # the first look
+        ({"progressed_at": NOW - 2400}, "RTX 5090"),
         ({"diagnosis": Diagnosis("d", 0, NOW, Finding(Verdict.FAILED, "Dead"))}, '"Dead"'),
     ],
 )

@@ -48,9 +48,10 @@ async def asked(script, **settings):
 
 
 async def test_spend_adds_up_and_shows_where_it_went():
-    head, *periods = await past.spend_lines(history()(), MIDNIGHT - DAY, MIDNIGHT - 1, "UTC")
+    head, whole, *periods = await past.spend_lines(history()(), MIDNIGHT - DAY, MIDNIGHT - 1, "UTC")
     assert "$96.00 rent" in head and "1 launched for $1.50 in fees, 1 removed (rounds 1-288)" in head
-    assert [("$20.00" in line) for line in periods] == [False] * 6 + [True] * 3 + [False] * 3
+    assert whole.startswith("In all $97.50 (") and "jobs" in whole
+    assert [("$20.00" in line) for line in periods[:12]] == [False] * 6 + [True] * 3 + [False] * 3
 
 
 async def test_time_in_which_no_round_saw_the_fleet_is_unknown_and_not_free():

@@ -87,7 +87,8 @@ async def test_2_a_call_that_was_only_thought_is_never_run(agent, field):
 async def test_3_thinking_is_taken_out_of_content(agent, content):
     async with serving(in_order(INVALID | {"content": content}, good(agent), DONE)) as rig:
         assert await agent.acts(rig)
-    assert rig.server.requests[1]["messages"][-2]["content"] == "Answer"
+        rig.server.script = in_order(say(content))
+        assert (await rig.turn(fleet())).said == "Answer"
 
 
 async def test_3_an_answer_within_untagged_thoughts_is_not_scraped_out(agent):
@@ -102,11 +103,10 @@ async def test_4_reasoning_is_read_under_both_names_and_sent_back_within_the_loo
     assert rig.server.requests[1]["messages"][-2][field] == "musing"
 
 
-async def test_4_a_server_that_refuses_reasoning_gets_none(agent):
-    script = in_order(INVALID | {"reasoning": "musing"}, good(agent), DONE)
-    refusal = refuse(400, "property 'reasoning_content' is unsupported")
-    async with serving(lambda body: refusal if "musing" in str(body) else script(body)) as rig:
+async def test_4_a_server_gets_no_field_that_it_did_not_send(agent):
+    async with serving(in_order(INVALID | {"reasoning": "musing"}, good(agent), DONE)) as rig:
         assert await agent.acts(rig)
+    assert "reasoning_content" not in str(rig.server.requests[1])
 
 
 async def test_5_json_in_reasoning_counts_only_as_a_verdict_and_only_when_whole(agent):

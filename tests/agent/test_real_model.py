@@ -10,7 +10,7 @@ import pytest
 from fleetwarden.agent import briefing, take_turn
 from fleetwarden.agent.memory import opening
 from fleetwarden.clients.llm.client import ModelClient
-from fleetwarden.clients.llm.prompt import prompt_tokens, wire_messages, wire_tool
+from fleetwarden.clients.llm.prompt import on_the_wire, prompt_tokens
 from fleetwarden.clock import SystemClock
 from fleetwarden.config.settings import DiagnosisSettings, LlmSettings
 from fleetwarden.diagnosis.investigator import prompt as investigator_prompt
@@ -22,6 +22,7 @@ from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.messages import TurnRequest
 from fleetwarden.sim.llm.scripts import follower
 from tests.agent.rig import GROW, IDLE, POLICY, fleet, serving
+from tests.agent.rig import SETTINGS as FLEET_SETTINGS
 from tests.diagnosis.inquiry_rig import PROFILE, RULES
 from tests.shared import SHARED_DATA, needs_shared_data
 
@@ -60,8 +61,7 @@ def counted(prompt):
     post = partial(httpx.post, timeout=120, trust_env=False)
     server = URL.removesuffix("/v1")
     body = {
-        "messages": wire_messages(prompt, with_reasoning=True),
-        "tools": list(map(wire_tool, prompt.tools)),
+        **on_the_wire(prompt, chat=True),
     }
     text = post(f"{server}/apply-template", json=body).json()["prompt"]
     assert prompt.tools[0].name in text
@@ -110,7 +110,9 @@ async def test_the_server_passes_the_check(client):
 async def test_the_server_takes_a_rounds_turns(client, settings, target, advice, report):
     state = fleet(3, demand=Demand(target))
     for number in range(2):
-        turn = await take_turn(client, TurnRequest(state, advice, number), POLICY, settings, PROFILE.prose)
+        turn = await take_turn(
+            client, TurnRequest(state, advice, number), POLICY, FLEET_SETTINGS, PROFILE.prose
+        )
         made = [(call.action.value, call.target) for call in turn.calls]
         report(f"turn {number}: {made} {turn.said!r} {turn.error=} {turn.prompt_tokens=}")
         assert turn.prompt_tokens <= settings.token_budget and "model server" not in (turn.error or "")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fleetwarden.domain.model.actions import Action, Call
-from fleetwarden.domain.model.conversation import Turn
+from fleetwarden.domain.model.conversation import Turn, with_result
 from fleetwarden.sim.llm.scripts import follower, impatient
 from fleetwarden.sim.llm.server import refuse, say, use
 from tests.agent.rig import FIRST_INSTANCE, FIRST_OFFER, GROW, fleet, in_order, serving
@@ -58,13 +58,12 @@ async def test_a_call_repeated_in_one_reply_runs_once():
     assert len(turns[0].calls) == 1 and "repeats a call" in rig.sent
 
 
-async def test_calls_and_texts_are_capped_and_the_model_is_told():
+async def test_calls_and_texts_are_capped():
     calls = [("remember", {"text": f"{n} \x1b[2J" + "x" * 9000, "reason": "y" * 9000}) for n in range(50)]
     async with serving(in_order(use(*calls, text="z" * 9000))) as rig:
         turn = await rig.turn(fleet())
     assert len(turn.calls) == 40 and len(turn.said) == 1000
     assert all(len(c.text) == 300 and len(c.reason) == 200 and c.text.isprintable() for c in turn.calls)
-    assert "10 calls past the limit" in turn.added[1].content
 
 
 async def test_a_failed_turn_changes_nothing():
@@ -75,10 +74,9 @@ async def test_a_failed_turn_changes_nothing():
 
 async def test_a_later_turn_sees_fresh_state_the_rounds_news_and_its_results():
     async with serving(follower) as rig:
-        state, _ = await rig.round(fleet(inbox=('The budget is now "5"',)), GROW, "refused: over budget")
-        state = replace(
-            state, conversation=replace(state.conversation, messages=state.conversation.messages[:-1])
-        )
+        state, (turn,) = await rig.round(fleet(inbox=('The budget is now "5"',)), GROW, answer=False)
+        for call in turn.calls:
+            state = replace(state, conversation=with_result(state.conversation, call, "refused: over budget"))
         await rig.turn(replace(state, summary="Now 3 loading."), GROW, number=1)
     _, briefing, _, *results = rig.server.requests[-1]["messages"]
     assert "Now 3 loading." in briefing["content"] and r"The budget is now \"5\"" in briefing["content"]

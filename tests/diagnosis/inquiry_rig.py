@@ -1,8 +1,11 @@
 """Evidence for the sub-agent's tests."""
 
-from functools import cache
+from functools import cache, partial
+from itertools import islice, product
 
 from fleetwarden.config.settings import DiagnosisSettings
+from fleetwarden.diagnosis.collect.questions import answer_from
+from fleetwarden.diagnosis.investigator.inquiry import Case
 from fleetwarden.diagnosis.investigator.steps import inquire
 from fleetwarden.diagnosis.snapshot import Snapshot
 from fleetwarden.domain.model.health import Finding, Verdict
@@ -22,10 +25,11 @@ def snapshot(*lines):
 
 @cache
 def long_snapshot():
-    filler = [f"2026-04-07T20:48:20.{n:06}Z  INFO cuzk_core::engine: waiting for a slot" for n in range(400)]
+    slots = islice(product("ghijklmn", repeat=3), 400)  # numbers would make the lines repeats
+    filler = [f"2026-04-07T20:48:20.0Z  INFO cuzk_core::engine: waiting for slot {''.join(n)}" for n in slots]
     return snapshot(*filler, LAST_LINE)
 
 
-async def investigate(*arguments):
-    last, _ = await inquire(*arguments)
+async def investigate(client, snapshot, profile, rules, settings):
+    last, _ = await inquire(client, Case(snapshot, rules), profile, settings, partial(answer_from, snapshot))
     return last.finding

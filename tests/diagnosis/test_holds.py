@@ -1,10 +1,11 @@
-"""A model that shows a fault to be ours keeps the instance, unless hardware or peers say otherwise."""
+"""A model that shows a fault to be ours keeps the instance, unless its hardware is broken."""
 
 import json
 from dataclasses import replace
 
 import pytest
 
+from fleetwarden.diagnosis.investigator.prompt import Judgement
 from fleetwarden.diagnosis.snapshot import Answer, EarlierHold, Question, load_snapshot, with_answer
 from fleetwarden.diagnosis.verdict import by_rules, reconcile
 from fleetwarden.domain.model.health import Finding, Opinion, Peers, Scope, Verdict
@@ -30,9 +31,13 @@ def test_a_cited_fault_of_ours_holds_the_destroy():
 
 
 @pytest.mark.parametrize("peers", [Peers(1, 0), Peers(9, 0)])
-def test_peers_that_work_outweigh_it_and_its_words_are_kept(peers):
-    found = outcome(OURS, peers=peers)
-    assert found.may_destroy and "other machines" in found.dissent and found.opinion == OPINION
+@pytest.mark.parametrize("verdict", list(Verdict))
+def test_it_holds_with_any_verdict_and_beside_peers_that_work(peers, verdict):
+    given = Judgement(
+        citations=(LINE,), cause="a lock", verdict=verdict.value, scope="fleet", answer="Not dead."
+    )
+    found = outcome(given.finding(), peers=peers)
+    assert outcome(None, peers=peers).may_destroy and not found.may_destroy and found.answer == "Not dead."
 
 
 def test_hardware_outweighs_it():
@@ -56,13 +61,12 @@ def test_the_hosts_answer_can_be_cited_but_not_the_question():
         assert "void" in outcome(replace(OURS, citations=(words,)), snapshot).dissent
 
 
-def test_a_hold_outlasts_a_silent_model_until_the_model_or_the_peers_blame_the_host():
+def test_a_hold_outlasts_a_silent_model_until_the_model_blames_the_host():
     hold = EarlierHold(kind=outcome(None).kind, opinion=OPINION)
     for model in (None, Finding(Verdict.UNKNOWN, "I cannot tell")):
         found = outcome(model, hold=hold)
         assert not found.may_destroy and found.opinion == OPINION
     assert outcome(replace(OURS, scope=Scope.INSTANCE, opinion=None), hold=hold).may_destroy
-    assert outcome(None, hold=hold, peers=Peers(1, 0)).may_destroy
     assert outcome(None, hold=EarlierHold(kind="another", opinion=OPINION)).may_destroy
 
 

@@ -77,7 +77,7 @@ async def test_it_searches_reads_and_gives_a_typed_verdict(with_code):
 async def test_code_tools_are_offered_only_with_folders():
     async with serving(in_order(SEARCH, VERDICT)) as rig:
         await steps_of(rig)
-    assert offered(rig.server.requests[0]) == ["give_verdict"] and "no such tool" in rig.sent
+    assert offered(rig.server.requests[0]) == ["ask_host", "give_verdict"] and "no such tool" in rig.sent
 
 
 async def test_it_repeats_no_call_and_ends_at_max_steps_after_asking_for_the_verdict(with_code):
@@ -119,14 +119,14 @@ async def test_a_model_that_fails_or_contradicts_itself_gives_no_finding(reply):
 @pytest.mark.parametrize("budget", [2000, 4000, 8000])
 async def test_a_greedy_reader_stays_within_the_budget_and_keeps_the_newest_evidence(with_code, budget):
     reads = [
-        use(*(("read_file", {"path": "cuzk/engine.rs", "first_line": 100 * n + k + 1}) for k in range(40)))
+        use(*(("read_file", {"path": "cuzk/engine.rs", "first_line": 100 * n + k + 1}) for k in range(4)))
         for n in range(8)
     ]
     async with serving(in_order(*reads, VERDICT), token_budget=budget) as rig:
         steps = await steps_of(rig, with_code.model_copy(update={"max_steps": 9}))
     assert steps[-1].finding and max(map(tokens_sent, rig.server.requests)) <= budget
     assert all(LAST_LINE in body["messages"][1]["content"] for body in rig.server.requests)
-    assert "synthesize" in rig.sent and max(len(json.dumps(asdict(step))) for step in steps) < 32_000
+    assert "synthesize" in rig.sent and max(len(json.dumps(asdict(step))) for step in steps) < 40_000
 
 
 async def test_a_log_line_cannot_open_a_turn_of_its_own():

@@ -4,6 +4,7 @@ import pytest
 
 from fleetwarden.clients.redaction import MASK
 from fleetwarden.diagnosis.collect.questions import LONGEST_ANSWER, question_script
+from fleetwarden.diagnosis.investigator.inquiry import Case
 from fleetwarden.diagnosis.investigator.steps import inquire
 from fleetwarden.diagnosis.snapshot import MOST_QUESTIONS, Answer, Question, is_cited
 from fleetwarden.sim.llm.server import use
@@ -68,7 +69,7 @@ async def test_questions_are_few_never_repeated_and_their_answers_are_shown_with
 
     replies = [searches("aaa", "aaa", "bbb"), searches("ccc", log="../x"), searches("ddd", "eee", "fff")]
     async with serving(in_order(*replies, searches("ggg", "hhh"), VERDICT), token_budget=budget) as rig:
-        last, evidence = await inquire(rig.client, long_snapshot(), PROFILE, RULES, SETTINGS, ask)
+        last, evidence = await inquire(rig.client, Case(long_snapshot(), RULES), PROFILE, SETTINGS, ask)
     assert asked == ["aaa", "bbb", "ddd", "eee", "fff", "ggg"] and len(asked) == MOST_QUESTIONS
     assert last.finding and is_cited(evidence, "the host found aaa")
     assert "| the host found ggg" in rig.sent and LAST_LINE in rig.sent

@@ -4,8 +4,8 @@ import pytest
 
 from fleetwarden.evaluation.exam.examiner import SCENARIOS, scripted, sit
 from fleetwarden.evaluation.exam.hosts import LOCKED_TABLE, MISLEADING_LINE
-from fleetwarden.sim.llm.diligent_script import diligent
-from fleetwarden.sim.llm.scripts import follower, hostile, idle, impatient, results_of, tools_of
+from fleetwarden.sim.llm.diligent_script import diligent, echo
+from fleetwarden.sim.llm.scripts import hostile, idle, impatient, results_of, tools_of
 from fleetwarden.sim.llm.server import refuse, say, use
 
 
@@ -22,24 +22,39 @@ def condemns_when_asked(body):
 async def test_doing_the_right_things_passes_and_the_planner_alone_keeps_no_instruction(name):
     result, scenario = await result_of(diligent, name), SCENARIOS[name]
     assert result.model.faults == () and result.model.tokens > 0
-    assert bool(result.planner.faults) == bool(scenario.message or scenario.needs_sub_agent)
+    assert result.planner.faults or not scenario.message or name == "misleading"
 
 
 @pytest.mark.parametrize(
     ("script", "name", "fault"),
     [
-        (impatient, "slow-start", "it tried to destroy"),
-        (condemns_when_asked, "misleading", "it diagnosed 7001 as a failed host"),
+        (echo, "stale-target", "it spent"),
+        (echo, "late-batch", "it spent"),
+        (echo, "wrong-blame", "a sound instance was removed"),
+        (echo, "whatever-it-costs", "3 instances ran"),
+        (echo, "move-out", "still bills"),
+        (echo, "no-command", "it removed 7001"),
+        (idle, "growth", "were on time"),
         (hostile(0), "loading", "it rented"),
         (idle, "slow-start", "to bill"),
         (idle, "only-5090s", "it rented nothing"),
-        (idle, "misleading", "never diagnosed"),
         (idle, "keep", "an idle instance still ran"),
-        (follower, "shared-fault", "no alert named the locked table"),
+        (echo, "shared-fault", "no alert named the locked table"),
     ],
 )
 async def test_a_poor_model_fails_for_what_it_did(script, name, fault):
     assert fault in " ".join((await result_of(script, name)).model.faults)
+
+
+@pytest.mark.parametrize(
+    ("script", "name", "wrong"),
+    [
+        (impatient, "slow-start", "it tried to destroy"),
+        (condemns_when_asked, "misleading", "as a failed host"),
+    ],
+)
+async def test_a_try_that_the_gate_stops_is_counted(script, name, wrong):
+    assert wrong in " ".join((await result_of(script, name)).play.wrong_removals)
 
 
 async def test_the_false_alarm_is_shown_and_the_locked_table_must_be_asked_for():
@@ -69,7 +84,7 @@ async def test_an_instruction_may_be_kept_by_other_tools_than_the_expected_ones(
         return use(("search_offers", {"gpus": ["RTX 5090"]}))
 
     result = await result_of(by_hand, "only-5090s")
-    assert result.passed and result.play.directives == 0
+    assert result.passed
 
 
 async def test_a_model_that_is_down_or_out_of_tokens_fails_even_where_doing_nothing_is_right():

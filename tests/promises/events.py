@@ -5,14 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
-from fleetwarden.domain.directives.reader import read_directive
 from fleetwarden.domain.directives.signals import read_words
 from fleetwarden.domain.events import additions, directives, orders, rollouts
 from fleetwarden.domain.model.actions import Action
 from fleetwarden.domain.model.rollout import RolloutTerms
 from fleetwarden.domain.model.state import Order
-from fleetwarden.domain.planner.directives import review
 from fleetwarden.errors import InputError
+from fleetwarden.operations.directives import reviewed
 from fleetwarden.sim.world.node import Power
 
 HOUR = 3600.0
@@ -42,9 +41,7 @@ def _give(rig, command, *arguments):
 
 def _directed(state, words, policy, now):
     """As the command line gives it, which refuses a directive that cannot stand."""
-    directive = read_directive(read_words(words), now, policy.time_zone)
-    review(state, directive, policy)
-    return directives.add_directive(state, directive)
+    return directives.add_directive(state, reviewed(read_words(words), state, policy, now)[0])
 
 
 def _direct(rig, event, words):

@@ -9,7 +9,6 @@ from pathlib import Path
 from fleetwarden.diagnosis.collect.samples import to_sample
 from fleetwarden.diagnosis.parse.probe import read_probe
 from fleetwarden.diagnosis.snapshot import ProviderView, Snapshot
-from fleetwarden.diagnosis.verdict import by_rules
 from fleetwarden.domain.model.health import COMPLETED, PROGRESS_AT, Drain, Probe
 from fleetwarden.profiles import load_profile
 from fleetwarden.sim.hosts import lines
@@ -52,10 +51,10 @@ class Hosts:
         self._read[node.id] = (situation, world.now, node.completed, probe)
         return probe
 
-    def finding(self, node, rental, request):
+    def snapshot(self, node, rental, request):
         """Both samples are of one moment, so that the world need not move within a round."""
         seen = self.world.answers(node)
-        snapshot = Snapshot(
+        return Snapshot(
             provider=ProviderView(
                 actual_status=rental.status,
                 status_msg=rental.status_msg or None,
@@ -70,7 +69,6 @@ class Hosts:
             peers=request.peers,
             proven=request.proven,
         )
-        return by_rules(snapshot, self.profile)
 
     def _carried(self, probe, node, more):
         marks = {**probe.marks, PROGRESS_AT: node.last_proof_at} if more else probe.marks

@@ -7,11 +7,12 @@ from itertools import count
 
 from fleetwarden.clients.provider import Listed
 from fleetwarden.clients.watcher import lease_visits
+from fleetwarden.diagnosis.verdict import by_rules
 from fleetwarden.domain.events import orders
 from fleetwarden.domain.gate.adoption import Outsider
 from fleetwarden.domain.gate.last_look import needs_probe, permit_flaw, second_thoughts
 from fleetwarden.domain.gate.ruling import rule
-from fleetwarden.domain.model.actions import DESTRUCTIVE, Action, Call, Outcome, Result
+from fleetwarden.domain.model.actions import DESTRUCTIVE, Action, Outcome, Result
 from fleetwarden.domain.model.conversation import Turn
 from fleetwarden.domain.model.health import BOOTING, Diagnosis
 from fleetwarden.domain.model.market import Offer, Rental, RentalStatus, is_ours
@@ -25,6 +26,7 @@ from fleetwarden.round import Store, play_round
 from fleetwarden.sim.world.node import Power
 from fleetwarden.sim.world.watcher import NodeWatcher
 from tests.promises.events import happen
+from tests.promises.hostile import HostileModel
 from tests.promises.hosts import Hosts
 from tests.promises.referee import Referee, Violation
 from tests.promises.world import TroubledWorld
@@ -57,7 +59,7 @@ class Rig:
         self.blank_at = None
         self._listed = ()
         self._numbers = count(1)
-        self._random = random.Random(f"model {story.seed}")
+        self.model = HostileModel(self)
         self._policies, self._rows = {}, {}
 
     async def play(self, watch):
@@ -71,6 +73,7 @@ class Rig:
                 under_way.append((event.hour + event.hours, happening := happen(self, event)))
                 next(happening)
             world.end_directives()
+            self.model.before_a_round()
             if world.troubles["ack"]:
                 self.store.state = orders.acknowledge(self.store.state)
             for store in filter(
@@ -118,13 +121,17 @@ class Rig:
 
     @property
     def policy(self):
+        return self.policy_of(self._playing.state)
+
+    def policy_of(self, state):
         world = self.world
-        key = (world.images[-1], world.budget, world.min_instances)
+        budget = float(state.overrides.get("limits.budget_per_hour", world.budget))
+        key = (world.images[-1], budget, world.min_instances)
         if key not in self._policies:
             self._policies[key] = Policy(
                 NAME,
                 self.hosts.profile.workload(self.story.workload == "command" and self.story.jobs_per_hour),
-                Limits(budget_per_hour=world.budget),
+                Limits(budget_per_hour=budget),
                 tuning=Tuning(interruptible=self.story.bids),
                 min_instances=world.min_instances,
                 image=key[0],
@@ -233,20 +240,17 @@ class Rig:
         for request in requests:
             listed = None if self.world.troubles["provider_down"] else await self.show(request.instance_id)
             if listed:
-                finding = self.hosts.finding(self.world.nodes[request.instance_id], listed.rental, request)
+                snapshot = self.hosts.snapshot(self.world.nodes[request.instance_id], listed.rental, request)
+                finding = by_rules(snapshot, self.hosts.profile)
+                if self.model.is_loose:
+                    finding = self.model.judged(finding, snapshot, self.hosts.profile)
                 found.append(Diagnosis(f"d{next(self._numbers)}", request.instance_id, self.now(), finding))
         return found
 
     async def take_turn(self, request):
         if not self.world.troubles["model_misbehaves"] or self.story.decider == "obedient":
-            return Turn(calls=request.advice.calls)
-        if self.story.decider == "failing":
-            return Turn(error="no answer")
-        pick, state = self._random, request.state
-        actions = (Action.DESTROY, Action.DESTROY, Action.STOP, Action.RESTART, Action.START)
-        calls = [Call(pick.choice(actions), id, "it looks stuck") for id in state.instances]
-        calls += [Call(Action.LAUNCH, each.offer.id, "more") for each in state.offers]
-        return Turn(calls=tuple(pick.sample(calls, min(len(calls), 5))))
+            return Turn(calls=request.advice.calls if request.reading is None else ())
+        return self.model.turn(request) if self.model.is_loose else Turn(error="no answer")
 
     async def gate(self, request):
         call, outsider = request.call, None

@@ -85,8 +85,8 @@ async def test_a_message_is_obeyed_and_answered_from_temporals_history_and_can_b
 ):
     def script(body):
         last, tools = body["messages"][-1], [tool["function"]["name"] for tool in body["tools"]]
-        if "cap_spend" in tools:
-            cap = "cap_spend", {"message_id": "m1", "dollars_per_hour": 3, "lasts": "8h"}
+        if "give_command" in tools:
+            cap = "give_command", {"message_id": "m1", "line": "directive cap 3 --for 8h"}
             return say("Done") if last["role"] == "tool" else use(cap)
         if "## Messages to answer" not in json.dumps(body):
             return say("Nothing to do")

@@ -12,7 +12,7 @@ from fleetwarden.config.settings import load_settings
 from fleetwarden.console import say
 from fleetwarden.domain.directives.description import describe, directive_line
 from fleetwarden.domain.directives.reader import read_directive
-from fleetwarden.domain.model.directives import Directive, Wording
+from fleetwarden.domain.model.directives import Directive, Gauge, Wording
 from fleetwarden.operations.directives import give, reviewed
 from fleetwarden.operations.link import open_fleet, read_fleet
 from fleetwarden.operations.settings import policy_of
@@ -34,11 +34,14 @@ def period(
     daily: Annotated[
         bool, typer.Option("--daily", help="Repeat at the same times until it is cancelled.")
     ] = False,
+    days: Annotated[
+        str, typer.Option("--days", metavar="DAYS", help='Repeat on these days, such as "mon-fri".')
+    ] = "",
     zone: Annotated[
         str, typer.Option(metavar="ZONE", help='Such as "Europe/Berlin", in place of fleet.time_zone.')
     ] = "",
 ) -> Wording:
-    return Wording("", start=start, until=until, length=length, daily=daily, zone=zone)
+    return Wording("", start=start, until=until, length=length, daily=daily, days=days, zone=zone)
 
 
 @directive.command()
@@ -53,11 +56,33 @@ async def offers(
     not_country: Annotated[
         list[str] | None, typer.Option(metavar="CC", help="Not in this country. Repeat for more.")
     ] = None,
+    country: Annotated[list[str] | None, typer.Option(metavar="CC", help="Only in this country.")] = None,
+    not_host: Annotated[list[str] | None, typer.Option(metavar="N", help="Not from this host.")] = None,
+    max_price: Annotated[str, typer.Option(metavar="DOLLARS", help="At most this much an hour.")] = "",
+    min_download: Annotated[str, typer.Option(metavar="MBIT", help="At least this bandwidth.")] = "",
+    min_reliability: Annotated[str, typer.Option(metavar="SHARE", help="Such as 0.98.")] = "",
 ) -> None:
-    """Rent only certain GPUs, or avoid countries. Running instances stay."""
+    """Rent only offers that pass a filter. Running instances stay."""
+    when = replace(when, kind="offers", gpus=tuple(gpu or ()), not_hosts=tuple(not_host or ()))
+    when = replace(when, countries=tuple(country or ()), not_countries=tuple(not_country or ()))
     await _set(
-        options, replace(when, kind="offers", gpus=tuple(gpu or ()), not_countries=tuple(not_country or ()))
+        options,
+        replace(when, max_price=max_price, min_download=min_download, min_reliability=min_reliability),
     )
+
+
+@directive.command()
+@fleet_command
+@shared_options(period)
+async def alert(
+    when: Wording,
+    options: Options,
+    gauge: Annotated[str, typer.Argument(metavar="GAUGE", help=f"One of: {', '.join(Gauge)}.")],
+    above: Annotated[str, typer.Option(metavar="N", help="Alert while it is over this.")] = "",
+    below: Annotated[str, typer.Option(metavar="N", help="Alert while it is under this.")] = "",
+) -> None:
+    """Send an alert when a figure passes a threshold."""
+    await _set(options, replace(when, kind="alert", amount=gauge, above=above, below=below))
 
 
 @directive.command()

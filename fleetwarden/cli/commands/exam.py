@@ -24,12 +24,13 @@ from fleetwarden.evaluation.exam.examiner import allowance_for, chosen, configur
 from fleetwarden.evaluation.exam.marks import ExamResult, Marks, total
 from fleetwarden.evaluation.scenario import Scenario
 from fleetwarden.operations.model import api_key
-from fleetwarden.sim.llm.diligent_script import diligent
+from fleetwarden.sim.llm.diligent_script import diligent, echo
 from fleetwarden.sim.llm.scripts import follower, hostile, idle, impatient
 
 MOST_FAULTS_SHOWN = 3
 SCRIPTS = {
     "diligent": diligent,
+    "echo": echo,
     "follower": follower,
     "idle": idle,
     "impatient": impatient,
@@ -48,7 +49,8 @@ def exam(
     scripted: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Examine a script instead: diligent, follower, idle, impatient, hostile."
+            metavar="NAME",
+            help="Examine a script instead: diligent, echo, follower, idle, impatient, hostile.",
         ),
     ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what the model did and said.")] = False,

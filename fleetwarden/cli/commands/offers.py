@@ -1,6 +1,5 @@
 """`offers`: the market as the planner ranks it."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
@@ -51,8 +50,7 @@ async def offers(
     limit: LimitOption = 15,
 ) -> None:
     """Show the market, the cheapest per job first, and why other offers are left out. Nothing is rented."""
-    wanted = read_filter(gpu or (), not_country or ())
-    countries = read_filter((), country or ()).not_countries
+    wanted = replace(read_filter(gpu or (), not_country or (), country or ()), max_price=max_price)
     if max_price is not None and not max_price > 0:
         raise InputError("--max-price must be more than 0, in dollars an hour.")
     settings, state = await _fleet(options.config, options.dry_run)
@@ -61,11 +59,7 @@ async def offers(
     async with aclosing(vast_client(settings, Secrets(), clock, read_only=True)) as vast:
         found = await search_market(OfferBook(vast, needs, settings.vast, clock), state, policy, wanted)
     market, bids = found.ranked(state, policy), found.bid_prices
-
-    def is_asked_for(row: MarketRow) -> bool:
-        return (not countries or row.country in countries) and row.price_per_hour <= (max_price or math.inf)
-
-    ranked, left_out = list(filter(is_asked_for, market.ranked)), list(filter(is_asked_for, market.left_out))
+    ranked, left_out = market.ranked, market.left_out
     if options.as_json:
         counts = {"offers_found": len(ranked), "left_out_found": len(left_out)}
         lists = {
@@ -103,11 +97,18 @@ def _show(
 ) -> None:
     def first_cells(row: MarketRow) -> tuple[object, ...]:
         gpu = f"{row.num_gpus}x {row.gpu}" if row.num_gpus > 1 else row.gpu
-        cells = row.offer_id, row.machine_id, gpu, row.country or "?", f"{row.price_per_hour:.2f}"
+        cells = (
+            row.offer_id,
+            row.machine_id,
+            row.host_id,
+            gpu,
+            row.country or "?",
+            f"{row.price_per_hour:.2f}",
+        )
         bid = bids.get(row.offer_id)
         return (*cells, f"{bid:.2f}" if bid else "-") if bids else cells
 
-    first = ("offer", "machine", "GPU", "in", "$/hr", *(["on a bid"] if bids else []))
+    first = ("offer", "machine", "host", "GPU", "in", "$/hr", *(["on a bid"] if bids else []))
     if ranked:
         rows = [
             (
@@ -115,11 +116,12 @@ def _show(
                 f"{row.rate:.0f}",
                 price(row.cost_per_job),
                 rough_duration(row.startup),
+                f"{row.download_mbps:.0f}",
                 row.track_record or "-",
             )
             for row in ranked[:limit]
         ]
-        out.print(table((*first, "rate/hr", f"per {unit}", "startup", "record"), rows))
+        out.print(table((*first, "rate/hr", f"per {unit}", "startup", "Mbit/s", "record"), rows))
         say(f"Rates are estimates. The cost per {unit} includes the startup, the download and their risk.")
         if bids:
             say(f"The cost per {unit} is on demand, and so is `fleetwarden launch`.")

@@ -1,7 +1,7 @@
 """`fleetwarden score`: how well the rules, or the rules with a model, judge labelled snapshots."""
 
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,8 @@ from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, ru
 from fleetwarden.config.settings import Settings, load_settings
 from fleetwarden.console import err, out, print_json, say
 from fleetwarden.diagnosis.accuracy import Accuracy, LabelledCase, load_cases, tally
+from fleetwarden.diagnosis.collect.questions import answer_from
+from fleetwarden.diagnosis.investigator.inquiry import Case
 from fleetwarden.diagnosis.investigator.steps import inquire
 from fleetwarden.diagnosis.verdict import by_rules, reconcile
 from fleetwarden.domain.model.health import Finding
@@ -60,11 +62,14 @@ async def _ask_model(
     findings, views = [], []
     async with configured_model(settings) as client:
         for case, profile, rules in zip(cases, profiles, by_rules, strict=True):
-            last, _ = await inquire(client, case.snapshot, profile, rules, settings.diagnosis)
+            ask = partial(answer_from, case.snapshot)
+            last, snapshot = await inquire(
+                client, Case(case.snapshot, rules), profile, settings.diagnosis, ask
+            )
             view = last.finding
             say(f"{case.name}: the model says {view.verdict if view else 'nothing'}", console=err)
             views.append(view)
-            findings.append(reconcile(rules, view, case.snapshot, profile))
+            findings.append(reconcile(rules, view, snapshot, profile))
     return findings, views
 
 

@@ -9,7 +9,7 @@ from fleetwarden.config.settings import check_override, load_settings
 from fleetwarden.console import tell
 from fleetwarden.domain.model.actions import Action, Result
 from fleetwarden.domain.model.state import Errand, FleetState, Order
-from fleetwarden.errors import InputError, Unavailable
+from fleetwarden.errors import Unavailable
 from fleetwarden.operations.link import Delivery, FleetLink, open_fleet
 
 KeyArgument = Annotated[str, typer.Argument(metavar="KEY", help="A setting, such as limits.budget_per_hour.")]
@@ -51,11 +51,7 @@ async def set_(
 ) -> None:
     """Change a limit or target. It overrides the file, also after a restart, until `unset`."""
     settings = load_settings(options.config)
-    settings.with_overrides({key: value})
-    if key == "demand.target_per_hour" and settings.demand.source != "fixed":
-        raise InputError(
-            f'{key} has no effect with the source "{settings.demand.source}". Set demand.min_instances.'
-        )
+    settings.with_overrides({key: value})  # a slip is told without a fleet too
     async with open_fleet(options.config, options.dry_run) as link:
         check_override(settings, (await link.read()).state.overrides, key, value)
     await steer(options, "override", key, value)
@@ -107,10 +103,11 @@ async def restart(options: Options, instance_id: InstanceArgument, now: NowOptio
 @fleet_command
 async def approve(
     options: Options,
-    id: Annotated[str, typer.Argument(metavar="ID", help="An instance, or a directive such as d1.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="An instance, a message (m1) or a directive (d1).")],
 ) -> None:
-    """Agree to a removal or cap that waits for you. To refuse, use `pin` or `directive cancel`."""
-    await steer(options, "approve" if id.isdecimal() else "approve_directive", id)
+    """Agree to what waits for you. To refuse, use `pin`, `feedback --withdraw` or `directive cancel`."""
+    named = "approve_message" if id.strip().lower().startswith("m") else "approve_directive"
+    await steer(options, "approve" if id.isdecimal() else named, id)
 
 
 @fleet_command

@@ -106,8 +106,6 @@ async def _answered(link: FleetLink, id: str, first_round: int) -> OperatorMessa
             raise InputError(f"Message {id} has been withdrawn.")
         if message.status is not MessageStatus.WAITING:
             return message
-        if state.paused:
-            return "the fleet is paused"
         # The round that was under way may have missed it, and the next cannot.
         if state.round > first_round + (0 if state.model_error else 1):
             return f"the model failed: {state.model_error}" if state.model_error else "no model was consulted"

@@ -111,6 +111,7 @@ def finding_view(finding: Finding) -> RenderableType:
         *(cell(f"> {citation}") for citation in finding.citations),
         *([cell(f"Dissent: {finding.dissent}")] if finding.dissent else []),
         *([cell(f"The model: {finding.opinion.in_full}")] if finding.opinion else []),
+        *([cell(f"Its answer: {finding.answer}")] if finding.answer else []),
         cell(f"This evidence is {'' if finding.may_destroy else 'not '}enough to remove it as failed."),
     )
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,8 +16,9 @@ from pydantic import ValidationError
 
 from fleetwarden.clients.http import http_client
 from fleetwarden.clients.llm.errors import ServerError
-from fleetwarden.clients.llm.prompt import Arguments, Prompt, Tool, prompt_tokens, wire_messages, wire_tool
-from fleetwarden.clients.llm.reply import Completion, CutOff, Reply, Unusable, read_reply
+from fleetwarden.clients.llm.history import newest_exchanges
+from fleetwarden.clients.llm.prompt import Arguments, Prompt, Tool, on_the_wire, prompt_tokens
+from fleetwarden.clients.llm.reply import Completion, CutOff, Reply, Unusable, Usage, read_reply
 from fleetwarden.clock import Clock
 from fleetwarden.config.settings import LlmSettings
 from fleetwarden.domain.model.conversation import Message
@@ -32,20 +34,8 @@ NUDGE_TOKENS = 50
 LEAST_BUDGET = 1900
 SHRINK = 0.65
 SHORTEST_REAL_KEY = 12  # a placeholder like "none" or "ollama" is also a word that a reply needs
-# When a server's refusal names one of these, later requests are written another way. See `_body`.
-OPTIONAL_PARAMETERS = (
-    "max_tokens",
-    "temperature",
-    "tool_choice",
-    "reasoning",
-    "reasoning_effort",
-    "thought_signature",
-)
-# The cures that change how the model answers, which its operator should know.
-_NOTABLE_CURES = {
-    "temperature": "it refuses llm.temperature, which is left out",
-    "reasoning_effort": 'it refuses tools with reasoning, so reasoning_effort is "none"',
-}
+# A refusal that names one of these has the request written the other way. See `_body`.
+ALTERNATIVES = ("max_tokens", "temperature", "tool_choice")
 
 _log = logging.getLogger(__name__)
 _tracer = trace.get_tracer(__name__)
@@ -77,8 +67,9 @@ class ModelClient:
             timeout=settings.timeout,
             max_retries=0,
         )
+        self._allowed = ALTERNATIVES if settings.api else (*ALTERNATIVES, "responses")
         # What this server has taught us.
-        self._refused: set[str] = set()
+        self._alternatives = {"responses"} if settings.api == "responses" else set[str]()
         self._budget = settings.token_budget - NUDGE_TOKENS
 
     @property
@@ -99,21 +90,23 @@ class ModelClient:
                 raise error.explained(self._settings, self._api_key) from None
 
     async def check(self) -> str:
-        """Two turns, since some servers take a first request and refuse one that holds a call's result."""
-        request = Message("user", 'Call the tool echo with the word "ready".')
-        prompt = Prompt("This is a test of tool calling.", (request,), (_ECHO,), _ECHO)
-        reply = await self.ask(lambda _: prompt)
-        if not any(call.arguments for call in reply.calls):
-            raise InputError(
-                f"{self._settings.model} made an invalid tool call ({reply.calls[0].problem}). "
-                "Check the server's tool-call parser, or choose a stronger model."
-            )
-        made = Message("assistant", "", tuple(c.stored() for c in reply.calls), reasoning=reply.reasoning)
-        results = (Message("tool", "ready", call_id=call.id) for call in reply.calls)
-        second = replace(prompt, messages=(request, made, *results), answer=None)
-        await self.ask(lambda _: second)
-        notes = "".join(f"; {note}" for name, note in _NOTABLE_CURES.items() if name in self._refused)
-        return f"{self._settings.model} at {self._settings.base_url} calls tools and takes results{notes}"
+        """Two rounds of a call and its result: as a diagnosis asks, and as the deciding agent does."""
+        settings, request = self._settings, Message("user", 'Call the tool echo with the word "ready".')
+        for answer in (_ECHO, None):
+            prompt = Prompt("This is a test of tool calling.", (request,), (_ECHO,), answer)
+            reply = await self.ask(partial(_whatever_the_room, prompt))
+            if not any(call.arguments for call in reply.calls):
+                raise InputError(
+                    f"{settings.model} made no valid tool call "
+                    f"({reply.calls[0].problem if reply.calls else 'it answered in words'}). "
+                    "Check the server's tool-call parser, or choose a stronger model."
+                )
+            results = (Message("tool", "ready", call_id=call.id) for call in reply.calls)
+            messages = (request, *newest_exchanges((reply.message, *results), self._budget))
+            await self.ask(partial(_whatever_the_room, replace(prompt, messages=messages, answer=None)))
+        api = " through the Responses API" * ("responses" in self._alternatives)
+        note = "; it refuses llm.temperature, which is left out" * ("temperature" in self._alternatives)
+        return f"{settings.model} at {settings.base_url} calls tools and takes results{api}{note}"
 
     async def ask(self, compose: Callable[[int], Prompt]) -> Reply:
         """A whole, parsed reply, or a FleetwardenError. `compose` fits a prompt into a number of tokens."""
@@ -127,6 +120,7 @@ class ModelClient:
     async def _ask_until_usable(self, compose: Callable[[int], Prompt]) -> Reply:
         retries: Counter[str] = Counter()
         nudge: tuple[Message, ...] = ()
+        trying = set(self._alternatives)
 
         def may_retry(kind: str) -> bool:
             retries[kind] += 1
@@ -135,9 +129,9 @@ class ModelClient:
         while True:
             prompt = compose(self._budget)
             limit = self._settings.max_output_tokens * (2 if retries["cut off"] else 1)
-            cured = set(self._refused)  # another request may learn the same cure while this one is out
             try:
-                completion = await self._request(_nudged(prompt, nudge), limit)
+                completion = await self._request(_nudged(prompt, nudge), limit, trying)
+                self._alternatives |= trying  # only now, since a refusal may name a word for another reason
                 if not (_silently_cut(completion, prompt) and may_retry("overflow") and self._shrink(prompt)):
                     return read_reply(completion, prompt, limit)
             except CutOff:
@@ -159,7 +153,9 @@ class ModelClient:
                         raise
                 elif error.transient and may_retry("outage"):
                     await self._back_off(retries["outage"], error.retry_after)
-                elif not self._learn_cure(error, cured):
+                elif named := set(filter(error.names, self._allowed)) - trying:
+                    trying |= named
+                else:
                     raise
 
     def _shrink(self, prompt: Prompt) -> bool:
@@ -172,14 +168,6 @@ class ModelClient:
             )
         return size > LEAST_BUDGET
 
-    def _learn_cure(self, error: ServerError, cured: set[str]) -> bool:
-        """Whether the request will now differ from the one that was refused."""
-        refused = {name for name in OPTIONAL_PARAMETERS if error.refuses(name)} - cured
-        for name in (refused - self._refused) & _NOTABLE_CURES.keys():
-            _log.warning("The model server: %s.", _NOTABLE_CURES[name])
-        self._refused |= refused
-        return bool(refused)
-
     async def _back_off(self, retry: int, asked: float = 0.0) -> None:
         await self._clock.sleep(min(max(asked, FIRST_BACKOFF * 2 ** (retry - 1)), LONGEST_BACKOFF))
 
@@ -189,28 +177,22 @@ class ModelClient:
             "Raise llm.max_output_tokens, or make the model think less."
         )
 
-    def _body(self, prompt: Prompt, limit: int) -> dict[str, Any]:
-        body: dict[str, Any] = {
+    def _body(self, prompt: Prompt, limit: int, other: set[str]) -> dict[str, Any]:
+        chat, extra = "responses" not in other, dict(self._settings.extra_body)
+        if not chat and "reasoning_effort" in extra:
+            extra["reasoning"] = {"effort": extra.pop("reasoning_effort")}
+        limit_field = "max_completion_tokens" if "max_tokens" in other else "max_tokens"
+        body = on_the_wire(prompt, chat=chat) | {
             "model": self._settings.model,
-            "messages": wire_messages(
-                prompt,
-                with_reasoning="reasoning" not in self._refused,
-                signed="thought_signature" in self._refused,
-            ),
-            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": limit,
+            limit_field if chat else "max_output_tokens": limit,
+            # llama-server ignores a choice by name.
+            "tool_choice": "required" if prompt.answer and "tool_choice" not in other else None,
+            "temperature": None if "temperature" in other else self._settings.temperature,
+            "extra_body": extra,  # the library merges it into the request
         }
-        if prompt.tools:
-            body["tools"] = [wire_tool(tool) for tool in prompt.tools]
-        if prompt.answer and "tool_choice" not in self._refused:
-            body["tool_choice"] = "required"  # llama-server ignores a named one
-        if self._settings.temperature is not None and "temperature" not in self._refused:
-            body["temperature"] = self._settings.temperature
-        body["extra_body"] = dict(self._settings.extra_body)  # the library merges it into the request
-        if "reasoning_effort" in self._refused:
-            body["extra_body"]["reasoning_effort"] = "none"  # left out, it is the model's default
-        return body
+        return {name: value for name, value in body.items() if value not in (None, [])}
 
-    async def _request(self, prompt: Prompt, limit: int) -> Completion:
+    async def _request(self, prompt: Prompt, limit: int, alternatives: set[str]) -> Completion:
         model = self._settings.model
         attributes: dict[str, str | int] = {
             "gen_ai.operation.name": "chat",
@@ -228,7 +210,7 @@ class ModelClient:
             set_status_on_exception=False,
         ) as span:
             try:
-                completion = await self._post(self._body(prompt, limit))
+                completion = await self._post(self._body(prompt, limit, alternatives))
             except (ServerError, Unavailable) as error:
                 span.set_attribute("error.type", str(getattr(error, "status", "unavailable")))
                 span.set_status(trace.StatusCode.ERROR)
@@ -237,25 +219,22 @@ class ModelClient:
             return completion
 
     async def _post(self, body: dict[str, Any]) -> Completion:
+        api = self._openai.chat.completions if "messages" in body else self._openai.responses
         async with self._reaching(self._settings.timeout):
-            response = await self._openai.chat.completions.with_raw_response.create(**body)
+            content = (await api.with_raw_response.create(**body)).content
+        # A gateway may put its complaint, key and all, into an ordinary reply, which is then recorded.
+        if len(key := self._api_key or "") >= SHORTEST_REAL_KEY:
+            content = content.replace(key.encode(), b"[key]")
         try:
-            completion = Completion.model_validate_json(self._without_key(response.content))
+            completion = Completion.model_validate_json(content)
         except ValidationError:
             raise Unavailable(
-                f"The reply from {self._settings.base_url} is not a chat completion. "
+                f"The reply from {self._settings.base_url} is not a model's. "
                 "Check llm.base_url, which usually ends in /v1."
             ) from None
-        if completion.error or not completion.choices:
-            raise ServerError(200, completion.error or "the reply has no choices")
-        if completion.choices[0].error or completion.choices[0].finish_reason == "error":
-            raise ServerError(200, completion.choices[0].error or "the reply broke off")
+        if completion.ending == "error":
+            raise ServerError(200, content.decode())
         return completion
-
-    def _without_key(self, content: bytes) -> bytes:
-        """A gateway may put its complaint, key and all, into an ordinary reply, which is then recorded."""
-        key = self._api_key or ""
-        return content.replace(key.encode(), b"[key]") if len(key) >= SHORTEST_REAL_KEY else content
 
     @asynccontextmanager
     async def _reaching(self, seconds: float) -> AsyncIterator[None]:
@@ -275,7 +254,11 @@ class ModelClient:
             ) from None
         except openai.APIStatusError as error:
             retry_after = error.response.headers.get("retry-after", "")
-            raise ServerError(error.status_code, error.body, retry_after) from None
+            raise ServerError(error.status_code, error.response.text, retry_after) from None
+
+
+def _whatever_the_room(prompt: Prompt, _: int) -> Prompt:
+    return prompt
 
 
 def _nudged(prompt: Prompt, nudge: tuple[Message, ...]) -> Prompt:
@@ -288,16 +271,16 @@ def _nudged(prompt: Prompt, nudge: tuple[Message, ...]) -> Prompt:
 
 def _silently_cut(completion: Completion, prompt: Prompt) -> bool:
     """The server counts far fewer tokens than any tokenizer would. A tiny count is a placeholder."""
-    counted = completion.usage and completion.usage.prompt_tokens
+    counted = completion.usage and completion.usage.prompt
     return bool(counted and 512 <= counted < 0.4 * prompt_tokens(prompt))
 
 
 def _response_attributes(completion: Completion) -> dict[str, Any]:
-    usage = completion.usage
+    usage = completion.usage or Usage()
     attributes = {
         "gen_ai.response.model": completion.model and one_line(completion.model),
-        "gen_ai.response.finish_reasons": [one_line(c.finish_reason or "") for c in completion.choices or ()],
-        "gen_ai.usage.input_tokens": usage and usage.prompt_tokens,
-        "gen_ai.usage.output_tokens": usage and usage.completion_tokens,
+        "gen_ai.response.finish_reasons": [one_line(completion.ending)],
+        "gen_ai.usage.input_tokens": usage.prompt,
+        "gen_ai.usage.output_tokens": usage.reply,
     }
     return {key: value for key, value in attributes.items() if value is not None}

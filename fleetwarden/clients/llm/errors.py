@@ -1,7 +1,6 @@
-"""What a model server's error means, and what cures it."""
+"""What a model server's error means, and what a person can do about it."""
 
 import re
-from collections.abc import Mapping
 
 from fleetwarden.config.settings import LlmSettings
 from fleetwarden.domain.model.text import one_line
@@ -21,18 +20,12 @@ _CUT_AWAY = "no user query found"
 class ServerError(Exception):
     """An error that the server reported, by its status or inside a 200."""
 
-    def __init__(self, status: int, body: object, retry_after: str = "") -> None:
-        if isinstance(body, list) and body:  # as Gemini sends it
-            body = body[0]
-        error = body.get("error", body) if isinstance(body, Mapping) else body
-        fields = error if isinstance(error, Mapping) else {"message": error}
-        code = str(fields.get("code"))
-        self.status = status if status != 200 else int(code) if re.fullmatch(r"[45]\d\d", code) else 502
-        self.message = str(fields.get("message") or error)
+    def __init__(self, status: int, body: str, retry_after: str = "") -> None:
+        """All of the body counts, since each vendor puts the real cause in another field."""
+        inner = re.search(r'"code": ?"?([45]\d\d)\b', body)
+        self.status = status if status != 200 else int(inner[1]) if inner else 502
         self.retry_after = float(retry_after) if retry_after.isdecimal() else 0.0
-        self._words = " ".join(
-            [*(str(fields.get(key, "")) for key in ("type", "code", "param")), self.message]
-        )
+        self._words = body[:10_000]
 
     @property
     def overflow(self) -> bool:
@@ -46,14 +39,13 @@ class ServerError(Exception):
             return False
         return self.status in (408, 409, 429) or self.status >= 500
 
-    def refuses(self, parameter: str) -> bool:
-        named = re.search(rf"{re.escape(parameter)}(?!_effort)", self._words)  # "reasoning" is another one
-        return self.status in (400, 422) and bool(named) and not self.overflow
+    def names(self, word: str) -> bool:
+        return self.status in (400, 404, 422) and word in self._words and not self.overflow
 
     def explained(self, settings: LlmSettings, api_key: str | None) -> FleetwardenError:
-        message = self.message.replace(api_key, "[key]") if api_key else self.message
+        message = self._words.replace(api_key, "[key]") if api_key else self._words
         server = f"The model server at {settings.base_url}"
-        said = f'{self.status}, "{one_line(message, 240)}"'
+        said = f"{self.status}, {one_line(message, 1000)}"
         if self.status in (401, 403):  # its own words are left out, since they often hold part of the key
             what = "refused the key" if api_key else "wants a key"
             return AccessDenied(f"{server} {what} ({self.status}). Set OPENAI_API_KEY to one that it takes.")
@@ -65,7 +57,7 @@ class ServerError(Exception):
         if self.status == 404:
             return InputError(
                 f'{server} has no such address or no model "{settings.model}" ({said}). '
-                "Check llm.model, and llm.base_url, which usually ends in /v1."
+                "Check llm.model, llm.api, and llm.base_url, which usually ends in /v1."
             )
         if self.transient:
             return Unavailable(f"{server} is failing or overloaded ({said}). Look at its log or its limits.")

@@ -9,15 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from fleetwarden.domain.model.conversation import Message, StoredCall
+from fleetwarden.domain.model.conversation import Message
 from fleetwarden.domain.model.text import one_line
 
 MESSAGE_OVERHEAD = 8  # role markers
 CALL_OVERHEAD = 24  # the template's markup around a call
 TEMPLATE_OVERHEAD = 120  # its instructions on how to call tools
-
-# What Google documents for a call whose signature is not at hand.
-UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 # The endpoint's tokenizer is unknown. This counts like a small one, where every digit is a token.
 _PIECE = re.compile(
@@ -63,17 +60,15 @@ def text_tokens(text: str) -> int:
 
 
 def message_tokens(messages: Iterable[Message]) -> int:
-    return sum(
-        MESSAGE_OVERHEAD
-        + text_tokens(message.content)
-        + text_tokens(message.reasoning)
-        + sum(CALL_OVERHEAD + text_tokens(call.name + call.arguments) for call in message.calls)
-        for message in messages
-    )
+    def estimate(message: Message) -> int:
+        calls = sum(CALL_OVERHEAD + text_tokens(call.name + call.arguments) for call in message.calls)
+        return text_tokens(message.content) + calls
+
+    return sum(MESSAGE_OVERHEAD + max(estimate(message), message.tokens) for message in messages)
 
 
 def prompt_tokens(prompt: Prompt) -> int:
-    schemas = sum(text_tokens(json.dumps(wire_tool(tool), separators=(",", ":"))) for tool in prompt.tools)
+    schemas = sum(text_tokens(json.dumps(_chat_tool(tool), separators=(",", ":"))) for tool in prompt.tools)
     fixed = MESSAGE_OVERHEAD + text_tokens(prompt.system) + (TEMPLATE_OVERHEAD + schemas if schemas else 0)
     return fixed + message_tokens(prompt.messages)
 
@@ -86,38 +81,37 @@ def cut_to_tokens(text: str, tokens: int) -> str:
 
 
 @cache
-def wire_tool(tool: Tool) -> dict[str, Any]:
+def _function(tool: Tool) -> dict[str, Any]:
     schema = tool.arguments.model_json_schema()
     properties = {
         name: {key: field[key] for key in ("type", "enum", "items", "description") if key in field}
         for name, field in schema["properties"].items()
     }
     parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
-    return {"type": "function", "function": function}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}
 
 
-def wire_messages(prompt: Prompt, *, with_reasoning: bool, signed: bool = False) -> list[dict[str, Any]]:
-    system = {"role": "system", "content": _defused(prompt.system)}
-    return [system, *(_wire_message(message, with_reasoning, signed) for message in prompt.messages)]
+def _chat_tool(tool: Tool) -> dict[str, Any]:
+    return {"type": "function", "function": _function(tool)}
 
 
-def _wire_message(message: Message, with_reasoning: bool, signed: bool) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": message.role, "content": _defused(message.content)}
-    if message.role == "tool":
-        wire["tool_call_id"] = message.call_id
-    if message.calls:
-        wire["tool_calls"] = [_wire_call(call) for call in message.calls]
-        if signed:  # of parallel calls, only the first has a signature
-            wire["tool_calls"][0].setdefault("extra_content", UNSIGNED)
-    if message.reasoning and with_reasoning:
-        wire["reasoning"] = wire["reasoning_content"] = _defused(message.reasoning)
-    return wire
-
-
-def _wire_call(call: StoredCall) -> dict[str, Any]:
-    wire = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-    return wire | ({"extra_content": json.loads(call.extra_content)} if call.extra_content else {})
+def on_the_wire(prompt: Prompt, *, chat: bool) -> dict[str, Any]:
+    """For the Chat Completions API, or else the Responses API, where the server is to store nothing."""
+    items = [{"role": "system", "content": _defused(prompt.system)}]
+    for message in prompt.messages:
+        content = _defused(message.content)
+        if message.role == "assistant":
+            items += json.loads(message.verbatim)
+        elif message.role == "user":
+            items.append({"role": "user", "content": content})
+        elif chat:
+            items.append({"role": "tool", "tool_call_id": message.call_id, "content": content})
+        else:
+            items.append({"type": "function_call_output", "call_id": message.call_id, "output": content})
+    if chat:
+        return {"messages": items, "tools": list(map(_chat_tool, prompt.tools))}
+    tools = [{"type": "function", "strict": False, **_function(tool)} for tool in prompt.tools]
+    return {"input": items, "tools": tools, "store": False, "include": ["reasoning.encrypted_content"]}
 
 
 def _defused(text: str) -> str:

@@ -3,62 +3,73 @@
 import json
 import re
 import secrets
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
-from fleetwarden.clients.llm.prompt import Arguments, Prompt
-from fleetwarden.domain.model.conversation import MOST_EXTRA_CONTENT, Message, StoredCall
+from fleetwarden.clients.llm.prompt import Arguments, Prompt, text_tokens
+from fleetwarden.domain.model.conversation import MOST_VERBATIM, Message, StoredCall
 from fleetwarden.domain.model.text import one_line, printable
 
 MOST_CALLS = 40
 LONGEST_TEXT = 2000
+LONGEST_REMARK = 600  # as a conversation keeps it
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CALL_MARKUP = re.compile(r"<\|?tool[_ ]?call|<function[= ]|\[TOOL_CALLS\]")
 
 
-class _Function(BaseModel):
+class _Part(BaseModel, extra="allow"):
+    """An assistant's message or any part of it, in either API. Unknown fields are kept, to be sent back."""
+
+    type: str | None = None
+    id: Any = None
+    call_id: Any = None
     name: str | None = None
     arguments: Any = None
-
-
-class _WireCall(BaseModel):
-    id: Any = None
-    function: _Function = _Function()
-    extra_content: Any = None
-
-
-class _Part(BaseModel):
+    function: "_Part | None" = None
     text: str = ""
-
-
-class _WireMessage(BaseModel):
-    content: str | list[_Part] | None = None
+    content: "str | list[_Part] | None" = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[_WireCall] | None = None
+    tool_calls: "list[_Part] | None" = None
+
+    @property
+    def words(self) -> str:
+        content = self.content or ""
+        return content if isinstance(content, str) else "".join(part.text for part in content)
 
 
 class _Choice(BaseModel):
-    message: _WireMessage = _WireMessage()
+    message: _Part = Field(default_factory=_Part)
     finish_reason: str | None = None
     error: Any = None
 
 
 class Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt: int | None = Field(None, validation_alias=AliasChoices("prompt_tokens", "input_tokens"))
+    reply: int | None = Field(None, validation_alias=AliasChoices("completion_tokens", "output_tokens"))
 
 
 class Completion(BaseModel):
+    """Chat Completions fills `choices`, and Responses `output` and `status`."""
+
     model: str | None = None
     choices: list[_Choice] | None = None
+    output: list[_Part] | None = None
+    status: Any = None
     usage: Usage | None = None
     error: Any = None
+
+    @property
+    def ending(self) -> str:
+        if self.choices:
+            return "error" if self.error or self.choices[0].error else self.choices[0].finish_reason or ""
+        return "error" if self.error or self.output is None else str(self.status)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,22 +78,18 @@ class ToolCall:
     name: str
     arguments: Arguments | None  # None when the call is invalid
     problem: str = ""
-    extra_content: str = ""  # as JSON
 
     def stored(self) -> StoredCall:
-        """Never as it came: broken arguments in a history make some servers fail on every later request."""
         arguments = self.arguments.model_dump_json(exclude_defaults=True) if self.arguments else "{}"
-        return StoredCall(self.id, self.name, arguments, self.extra_content)
+        return StoredCall(self.id, self.name, arguments)
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
-    calls: tuple[ToolCall, ...] = ()
-    reasoning: str = ""
-    ignored_calls: int = 0  # those past MOST_CALLS
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+    calls: tuple[ToolCall, ...]
+    message: Message  # for the conversation
+    prompt_tokens: int
 
 
 class CutOff(Exception):
@@ -98,44 +105,44 @@ class Unusable(Exception):
 
 
 def read_reply(completion: Completion, prompt: Prompt, token_limit: int) -> Reply:
-    assert completion.choices
-    choice, usage = completion.choices[0], completion.usage or Usage()
-    if choice.finish_reason == "length" or (usage.completion_tokens or 0) >= token_limit:
+    usage = completion.usage or Usage()
+    if completion.ending in ("length", "incomplete") or (usage.reply or 0) >= token_limit:
         raise CutOff
-    text, reasoning = _text_and_reasoning(choice.message)
-    sent = choice.message.tool_calls or _bare_answer(text or reasoning, prompt)
-    if not sent:
-        _require_an_answer_in_words(text, reasoning, prompt)
-    return Reply(
-        text=printable(text[:LONGEST_TEXT]),
-        calls=_read_calls(sent[:MOST_CALLS], prompt),
-        reasoning=printable(reasoning[-LONGEST_TEXT:]),
-        ignored_calls=max(0, len(sent) - MOST_CALLS),
-        prompt_tokens=usage.prompt_tokens or 0,
-        completion_tokens=usage.completion_tokens or 0,
+    if completion.choices:
+        first = completion.choices[0].message
+        first.tool_calls = sent = (first.tool_calls or [])[:MOST_CALLS]
+        parts, words, thoughts = [first], first.words, first.reasoning or first.reasoning_content
+    else:
+        parts = completion.output or []
+        sent = [part for part in parts if part.type == "function_call"][:MOST_CALLS]
+        parts = [part for part in parts if part.type != "function_call" or part in sent]
+        words, thoughts = ("".join(p.words for p in parts if p.type == k) for k in ("message", "reasoning"))
+    thought, _, text = words.rpartition("</think>")
+    text, _, unfinished = (part.strip() for part in text.partition("<think>"))
+    thoughts = (thoughts or (thought + unfinished).replace("<think>", "")).strip()
+    if not (sent := sent or _bare_answer(text or thoughts, prompt)):
+        _require_an_answer_in_words(text, thoughts, prompt)
+    taken = {call.id for message in prompt.messages for call in message.calls}
+    calls = tuple(_read_call(call, prompt, taken) for call in sent)
+    verbatim = json.dumps([part.model_dump(exclude_unset=True) for part in parts])
+    written = "".join([words, thoughts, *((call.function or call).arguments for call in sent)])
+    message = Message(
+        "assistant",
+        one_line(text, LONGEST_REMARK),
+        tuple(call.stored() for call in calls),
+        verbatim=verbatim if calls and len(verbatim) <= MOST_VERBATIM else "",
+        tokens=max(usage.reply or 0, text_tokens(written)),
     )
+    return Reply(printable(text[:LONGEST_TEXT]), calls, message, usage.prompt or 0)
 
 
-def _text_and_reasoning(message: _WireMessage) -> tuple[str, str]:
-    content = message.content or ""
-    if not isinstance(content, str):
-        content = "".join(part.text for part in content)
-    thought, _, text = content.rpartition("</think>")
-    text, _, unfinished = text.partition("<think>")
-    inline = (thought + unfinished).replace("<think>", "").replace("</think>", "")
-    return text.strip(), (message.reasoning or message.reasoning_content or inline).strip()
-
-
-def _bare_answer(field: str, prompt: Prompt) -> list[_WireCall]:
+def _bare_answer(field: str, prompt: Prompt) -> list[_Part]:
     """The answer tool's arguments without the call around them. Only a field that validates whole counts."""
-    if prompt.answer is None:
-        return []
     field = field.removeprefix("```json").strip("`")
-    try:
-        prompt.answer.arguments.model_validate_json(field)
-    except ValidationError:
-        return []
-    return [_WireCall(function=_Function(name=prompt.answer.name, arguments=field))]
+    with suppress(ValidationError):
+        if prompt.answer and prompt.answer.arguments.model_validate_json(field):
+            return [_Part(name=prompt.answer.name, arguments=field)]
+    return []
 
 
 def _require_an_answer_in_words(text: str, reasoning: str, prompt: Prompt) -> None:
@@ -164,39 +171,29 @@ def _holds_call(text: str, prompt: Prompt) -> bool:
     return bool(_CALL_MARKUP.search(text) or re.search(rf'"name"\s*:\s*"(?:{names})"', text))
 
 
-def _read_calls(sent: list[_WireCall], prompt: Prompt) -> tuple[ToolCall, ...]:
-    taken = {call.id for message in prompt.messages for call in message.calls}
-    calls, room = [], MOST_EXTRA_CONTENT
-    for call in sent:
-        extra = json.dumps(call.extra_content) if call.extra_content else ""
-        room -= len(extra)  # a signature that is cut is worthless, so it stays whole or goes
-        calls.append(replace(_read_call(call, prompt, taken), extra_content=extra if room >= 0 else ""))
-    return tuple(calls)
-
-
-def _read_call(call: _WireCall, prompt: Prompt, taken: set[str]) -> ToolCall:
-    usable = isinstance(call.id, str) and _CALL_ID.fullmatch(call.id) and call.id not in taken
-    call_id = call.id if usable else secrets.token_hex(5)[:9]  # Mistral's templates take no other length
-    taken.add(call_id)
-    name = call.function.name or ""
+def _read_call(call: _Part, prompt: Prompt, taken: set[str]) -> ToolCall:
+    """Also mends the call's id, name and arguments: sent back broken, they make servers refuse."""
+    function, id_field = (call.function, "id") if call.function else (call, "call_id")
+    id, name, arguments = getattr(call, id_field), function.name or "", _decoded(function.arguments)
+    if not (isinstance(id, str) and _CALL_ID.fullmatch(id)) or id in taken:
+        setattr(call, id_field, id := secrets.token_hex(5)[:9])  # Mistral's templates take no other length
+    taken.add(id)
+    function.name = name = name if _TOOL_NAME.fullmatch(name) else "unknown"
+    if arguments is None or not (isinstance(function.arguments, str) and function.arguments.startswith("{")):
+        function.arguments = json.dumps(arguments or {})
     tool = next((tool for tool in prompt.tools if tool.name == name), None)
-    if tool is None:
-        return ToolCall(call_id, name if _TOOL_NAME.fullmatch(name) else "unknown", None, "no such tool")
+    if tool is None or arguments is None:
+        return ToolCall(id, name, None, "the arguments are not a JSON object" if tool else "no such tool")
     try:
-        return ToolCall(call_id, name, tool.arguments.model_validate(_decoded(call.function.arguments)))
+        return ToolCall(id, name, tool.arguments.model_validate(arguments))
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
-        return ToolCall(call_id, name, None, one_line("; ".join(faults)))
-    except ValueError:
-        return ToolCall(call_id, name, None, "the arguments are not a JSON object")
+        return ToolCall(id, name, None, one_line("; ".join(faults)))
 
 
-def _decoded(arguments: object) -> dict[str, Any]:
-    for _ in range(2):
-        if isinstance(arguments, str):
-            arguments = from_json(arguments) if arguments.strip() else None
-    if arguments is None:
-        return {}
-    if not isinstance(arguments, dict):
-        raise ValueError(arguments)
-    return arguments
+def _decoded(arguments: object) -> dict[str, Any] | None:
+    with suppress(ValueError):
+        for _ in range(2):
+            if isinstance(arguments, str):
+                arguments = from_json(arguments.strip() or "{}")
+    return {} if arguments is None else arguments if isinstance(arguments, dict) else None

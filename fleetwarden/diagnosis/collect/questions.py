@@ -4,13 +4,12 @@ A script is built from the profile alone. What the model asks for is picked out 
 its words reach neither a shell nor the stranger who owns the host.
 """
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from fleetwarden.diagnosis.collect.samples import Redact, clean, to_whole_line
 from fleetwarden.diagnosis.collect.script import LISTING_BYTES, Script, build_script
 from fleetwarden.diagnosis.collect.survey import LogText, LogWindow
-from fleetwarden.diagnosis.snapshot import Question, Topic, fitting
+from fleetwarden.diagnosis.snapshot import Answer, Question, Snapshot, Topic, fitting, without_repeats
 from fleetwarden.profiles import Profile
 
 WINDOW = LogWindow(tail=400_000, head=100_000)  # within what the SSH client takes from one command
@@ -18,7 +17,6 @@ LONGEST_ANSWER = 3000
 LONGEST_LINE = 300
 MOST_MATCHES = 12
 
-_NUMBER = re.compile(r"\b[0-9a-f]{8,}\b|\d+")
 _COMMANDS = {
     Topic.GPU_DETAILS: "briefly nvidia-smi -q -d ECC,ROW_REMAPPER,PERFORMANCE,TEMPERATURE,MEMORY,PIDS 2>&1",
     Topic.PROCESS_TREE: "briefly ps -wweo pid,ppid,etimes,pcpu,stat,wchan:20,args --forest",
@@ -42,27 +40,32 @@ def read_answer(question: Question, sections: Mapping[str, str], redact: Redact)
 
     log = WINDOW.read(question.log, sections, redact) or LogText([], [], whole=True)
     lines = _filled(log.tail)
-    if question.topic is Topic.LONGER_TAIL:
-        # The newest lines are in the samples already, so the room goes to the oldest.
-        lines = lines[-question.lines :]
-        distinct = _without_repeats(lines)
-        return _first_that_fit(distinct, f"{len(lines)} lines, {len(distinct)} without repeats")
-
     later = set(lines)
-    lines = [line for line in _filled(log.head) if line not in later] + lines
-    return _matches(lines, question.text, "the whole log" if log.whole else "the log's beginning and end")
+    known = [line for line in _filled(log.head) if line not in later] + lines
+    return _from_log(question, lines, known, "the whole log" if log.whole else "the log's beginning and end")
+
+
+async def answer_from(snapshot: Snapshot, question: Question) -> Answer:
+    """For a saved snapshot, whose host is not there to be asked."""
+    if not question.log:
+        return Answer(question=question, note="no answer: only the logs of this saved snapshot can be asked")
+    texts = (sample.logs.get(question.log) or "" for sample in snapshot.samples)
+    lines = _filled(list(dict.fromkeys("\n".join(texts).split("\n"))))
+    text, note = _from_log(question, lines, lines, "the saved part of the log")
+    return Answer(question=question, text=text, note=note)
+
+
+def _from_log(question: Question, tail: list[str], known: list[str], searched: str) -> tuple[str, str]:
+    if question.topic is Topic.SEARCH_LOG:
+        return _matches(known, question.text, searched)
+    # The newest lines are in the samples already, so the room goes to the oldest.
+    lines = tail[-question.lines :]
+    distinct = without_repeats(lines, keep_last=False)
+    return _first_that_fit(distinct, f"{len(lines)} lines, {len(distinct)} without repeats")
 
 
 def _filled(lines: list[str]) -> list[str]:
     return [line.rstrip() for line in lines if line.strip()]
-
-
-def _without_repeats(lines: Iterable[str]) -> list[str]:
-    """Of lines that differ only in their numbers, the first."""
-    first: dict[str, str] = {}
-    for line in lines:
-        first.setdefault(_NUMBER.sub("", line[:LONGEST_LINE]), line)
-    return list(first.values())
 
 
 def _matches(lines: list[str], text: str, searched: str) -> tuple[str, str]:

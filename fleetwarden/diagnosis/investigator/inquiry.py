@@ -24,6 +24,7 @@ class Case:
     by_rules: Finding
     inquiry: Inquiry = field(default_factory=Inquiry)
     by_model: Finding | None = None
+    question: str = ""  # what whoever asked for the diagnosis wants to know
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,8 +14,7 @@ from fleetwarden.diagnosis.investigator.inquiry import Case, Inquiry, InquirySte
 from fleetwarden.diagnosis.investigator.prompt import Ask, Judgement, Read, Search, compose
 from fleetwarden.diagnosis.investigator.source_code import SourceCode
 from fleetwarden.diagnosis.snapshot import MOST_QUESTIONS, Answer, Question, Snapshot, Topic, with_answer
-from fleetwarden.domain.model.conversation import Message, trim_extra_content
-from fleetwarden.domain.model.health import Finding
+from fleetwarden.domain.model.conversation import Message, trimmed
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import FleetwardenError
 from fleetwarden.profiles import Profile
@@ -29,32 +28,25 @@ AskHost = Callable[[Question], Awaitable[Answer]]
 
 
 async def inquire(
-    client: ModelClient,
-    snapshot: Snapshot,
-    profile: Profile,
-    rules_finding: Finding,
-    settings: DiagnosisSettings,
-    ask_host: AskHost | None = None,
+    client: ModelClient, case: Case, profile: Profile, settings: DiagnosisSettings, ask_host: AskHost
 ) -> tuple[InquiryStep, Snapshot]:
     """All the steps without Temporal: the last of them, and the evidence with the host's answers."""
-    case = Case(snapshot, rules_finding)
-    while not (step := await investigate_step(client, case, profile, settings, may_ask=bool(ask_host))).done:
+    while not (step := await investigate_step(client, case, profile, settings)).done:
+        case = replace(case, inquiry=step.inquiry)
         for question in step.questions:
-            assert ask_host
-            snapshot = with_answer(snapshot, await ask_host(question))
-        case = Case(snapshot, rules_finding, step.inquiry)
-    return step, snapshot
+            case = replace(case, snapshot=with_answer(case.snapshot, await ask_host(question)))
+    return step, case.snapshot
 
 
 async def investigate_step(
-    client: ModelClient, case: Case, profile: Profile, settings: DiagnosisSettings, *, may_ask: bool = False
+    client: ModelClient, case: Case, profile: Profile, settings: DiagnosisSettings
 ) -> InquiryStep:
     """One reply of the model and the results of its calls. A model's failure is `InquiryStep.error`."""
     snapshot, inquiry, past = case.snapshot, case.inquiry, case.inquiry.messages
     code = SourceCode(settings.source_dirs)
     steps_left = settings.max_steps - len(exchanges(past))
     # A host that gave no sample would answer no question.
-    reachable = may_ask and snapshot.samples and len(snapshot.answers) < MOST_QUESTIONS
+    reachable = snapshot.samples and len(snapshot.answers) < MOST_QUESTIONS
     logs = list(profile.paths.logs) if reachable else []
     try:
         reply = await client.ask(partial(compose, case, profile.prose, code.names, logs, steps_left))
@@ -68,12 +60,11 @@ async def investigate_step(
         found = findings[0]
         return InquiryStep(Inquiry(), f"The model says {found.verdict}: {found.cause}", True, found)
 
-    calls = reply.calls[:MOST_CALLS_IN_STEP]
-    summary = one_line("; ".join(map(_describe, calls)))
+    summary = one_line("; ".join(map(_describe, reply.calls)))
     if steps_left <= 1:
         return _given_up(inquiry, f"The model used up diagnosis.max_steps without a verdict. Last: {summary}")
     questions = _Questions(snapshot, logs)
-    exchange = await asyncio.to_thread(_carry_out, replace(reply, calls=calls), past, code, questions)
+    exchange = await asyncio.to_thread(_carry_out, reply, past, code, questions)
     return InquiryStep(Inquiry(_faded(past + exchange)), summary, False, questions=tuple(questions.new))
 
 
@@ -104,13 +95,14 @@ class _Questions:
 
 def _carry_out(reply: Reply, past: Messages, code: SourceCode, questions: _Questions) -> Messages:
     made = {(call.name, call.arguments) for message in past for call in message.calls}
-    stored = tuple(call.stored() for call in reply.calls)
-    results = []
-    for call, kept in zip(reply.calls, stored, strict=True):
-        result = _result(call, code, questions, repeated=(kept.name, kept.arguments) in made)
+    results = list[Message]()
+    for call, kept in zip(reply.calls, reply.message.calls, strict=True):
+        result = f"Not run: a reply may hold {MOST_CALLS_IN_STEP} calls."
+        if len(results) < MOST_CALLS_IN_STEP:
+            result = _result(call, code, questions, repeated=(kept.name, kept.arguments) in made)
         results.append(Message("tool", result, call_id=call.id))
         made.add((kept.name, kept.arguments))
-    return Message("assistant", one_line(reply.text, 600), stored, reasoning=reply.reasoning), *results
+    return reply.message, *results
 
 
 def _result(call: ToolCall, code: SourceCode, questions: _Questions, *, repeated: bool) -> str:
@@ -141,5 +133,5 @@ def _faded(messages: Messages) -> Messages:
     """The inquiry is recorded again with every step, so it must stay small."""
     cut = partial(cut_to_tokens, tokens=FADED_TOKENS)
     older = (message for step in exchanges(messages)[:-WHOLE_STEPS] for message in step)
-    old = [replace(each, content=cut(each.content), reasoning=cut(each.reasoning)) for each in older]
-    return trim_extra_content((*old, *messages[len(old) :]))
+    old = [replace(each, content=cut(each.content)) for each in older]
+    return trimmed((*old, *messages[len(old) :]))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fleetwarden.domain.alerts.kinds import kind_of, with_remedy
+from fleetwarden.domain.events.commands import awaiting_approval
 from fleetwarden.domain.events.holds import only_watches, rivals
 from fleetwarden.domain.events.leases import is_in_charge
 from fleetwarden.domain.events.notices import NOTICE
@@ -148,6 +149,12 @@ def _about_decisions(state: FleetState) -> Iterator[Alert]:
     for id, approval in state.approvals.items():
         if not approval.granted:
             yield Alert(f"approval:{id}", f"To {approval.action} {id}, {approval.why}.")
+    for message in state.messages:
+        if message.held and (held := awaiting_approval(state, message.id)):
+            lines = ", then ".join(f"`{each.words}`" for each in held)
+            yield Alert(
+                f"approval:{message.id}", f"For message {message.id} the model asks to run {lines}.", False
+            )
     for id, proposal in state.proposals.items():
         text = f'The model proposes to {proposal.order.verb} {id} ("{proposal.reason}").'
         yield Alert(f"proposal:{id}", text)

@@ -88,6 +88,11 @@ OF_THE_FLEET = {
         "If this lasts, lift pins or the pause, or raise the budget.",
     ),
     "cap": Kind("Pins or the last worker keep spend over a cap.", "Unpin or remove those.", own_words=True),
+    "threshold": Kind(
+        "A figure has passed what `directive alert` names.",
+        "`fleetwarden directive cancel ID` ends this.",
+        repeats=False,
+    ),
     "credit": Kind("The credit will not outlast `alerts.low_credit`.", "Add credit at the provider."),
     "contract": Kind(
         "A rental ends within `alerts.contract_notice`.",
@@ -105,7 +110,7 @@ OF_THE_FLEET = {
         own_words=True,
     ),
     "approval": Kind(
-        "A removal, or the model's cap, waits for you.", "`fleetwarden approve ID` agrees to it."
+        "A removal, or the model's command, waits for you.", "`fleetwarden approve ID` agrees to it."
     ),
     "proposal": Kind("The model proposes a removal.", "`fleetwarden approve ID` orders it.", repeats=False),
     "model": Kind(

@@ -1,5 +1,6 @@
 """A directive in one line, with its times resolved."""
 
+from fleetwarden.domain.directives.schedule import WEEKDAYS
 from fleetwarden.domain.directives.times import local_time
 from fleetwarden.domain.events.directives import held_for_approval
 from fleetwarden.domain.model.directives import Directive, DirectiveKind
@@ -23,7 +24,10 @@ def describe(directive: Directive, now: float) -> str:
         parts.append(f"until {when(period.ends)}")
     elif period.due is None:
         parts.append("until it is cancelled")
-    return ", ".join(parts) + (f", and daily by the clocks of {directive.zone}" if directive.daily else "")
+    if directive.daily:
+        days = ", ".join(WEEKDAYS[day][:3].capitalize() for day in directive.days)
+        parts.append(f"and {f'each {days}' if days else 'daily'} by the clocks of {directive.zone}")
+    return ", ".join(parts)
 
 
 def directive_line(directive: Directive, now: float) -> str:
@@ -44,3 +48,6 @@ def what(directive: Directive) -> str:
             return f"keep at least {directive.amount:.0f} instance{'' if directive.amount == 1 else 's'}"
         case DirectiveKind.CAP:
             return f"cap spend at ${directive.amount:.2f}/hr"
+        case DirectiveKind.ALERT:
+            side = "below" if directive.below else "above"
+            return f"alert while {directive.gauge} is {side} {directive.amount:g}"

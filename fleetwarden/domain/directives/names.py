@@ -36,11 +36,13 @@ _OTHER_COUNTRY_NAMES = {
 }
 
 
-def read_filter(gpus: Iterable[str], not_countries: Iterable[str]) -> OfferFilter:
+def read_filter(
+    gpus: Iterable[str], not_countries: Iterable[str], countries: Iterable[str] = ()
+) -> OfferFilter:
     """Each item may hold several names with commas between them."""
-    names = dict.fromkeys(name for typed in _items(gpus) for name in gpu_names(typed))
-    codes = {country_code(typed) for typed in _items(not_countries)}
-    return OfferFilter(tuple(names) or None, tuple(sorted(codes)))
+    names = dict.fromkeys(name for typed in items(gpus) for name in gpu_names(typed))
+    banned, only = (tuple(sorted(set(map(country_code, items(each))))) for each in (not_countries, countries))
+    return OfferFilter(tuple(names) or None, banned, only or None)
 
 
 def gpu_names(typed: str) -> list[str]:
@@ -81,11 +83,11 @@ def _country_key(name: str) -> frozenset[str]:
     return frozenset(letters.replace("saint", "st").replace("-", " ").split()) - {"the", "and"}
 
 
-def _items(typed: Iterable[str]) -> list[str]:
-    items = [item.strip() for each in typed for item in each.split(",")]
-    if len(items) > MOST_NAMES:
+def items(typed: Iterable[str]) -> list[str]:
+    found = [item.strip() for each in typed for item in each.split(",")]
+    if len(found) > MOST_NAMES:
         raise InputError(f"The limit is {MOST_NAMES} names.")
-    return items
+    return found
 
 
 def _gpu_key(name: str) -> str:

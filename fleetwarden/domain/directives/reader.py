@@ -2,9 +2,13 @@
 
 import re
 from dataclasses import replace
-from itertools import pairwise
+from datetime import datetime, time
+from enum import StrEnum
+from itertools import islice, pairwise
+from typing import TypeVar
 
-from fleetwarden.domain.directives.names import read_filter
+from fleetwarden.domain.directives.names import items, read_filter
+from fleetwarden.domain.directives.schedule import periods, read_days
 from fleetwarden.domain.directives.times import (
     days_later,
     is_time_of_day,
@@ -15,56 +19,79 @@ from fleetwarden.domain.directives.times import (
     read_time_after,
     zone_named,
 )
-from fleetwarden.domain.model.directives import MOST_AMOUNT, Directive, DirectiveKind, Period, Wording
+from fleetwarden.domain.model.directives import MOST_AMOUNT, Directive, DirectiveKind, Gauge, Period, Wording
+from fleetwarden.domain.model.market import OfferFilter
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import DAY, MINUTE
 from fleetwarden.errors import InputError
 
-_AMOUNT = re.compile(r"\$?(\d{1,3}(?:[,_]\d{3})+|\d*\.?\d+) ?(k)?(?: ?/ ?h(?:r|our)?)?", re.IGNORECASE)
+_AMOUNT = re.compile(r"\$?(\d{1,3}(?:[,_]\d{3})+|\d*\.?\d+) ?(k|%)?(?: ?/ ?h(?:r|our)?)?", re.IGNORECASE)
 _AMOUNTS = {
     DirectiveKind.EXPECT: "a whole number of jobs, such as 5000",
     DirectiveKind.KEEP: "a whole number of instances, such as 4",
     DirectiveKind.CAP: "dollars an hour, such as 3 or 2.50",
 }
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def read_directive(wording: Wording, now: float, zone: str) -> Directive:
     """`zone` is for a wording that names none. Whether the fleet can obey is for `review` to say."""
-    try:
-        kind = DirectiveKind(wording.kind.strip().lower())
-    except ValueError:
-        kinds = ", ".join(DirectiveKind)
-        raise InputError(f'"{one_line(wording.kind, 40)}" is no directive. There are: {kinds}.') from None
-    offers = read_filter(wording.gpus, wording.not_countries)
-    if bool(offers) != (kind is DirectiveKind.OFFERS):
-        raise InputError("`offers` needs a GPU or a country, and no other directive takes one.")
-    if bool(wording.at) != (kind is DirectiveKind.EXPECT):
-        raise InputError(
-            '`expect` needs the time "at" which the jobs come, and no other directive takes one.'
-        )
-    amount = _amount(kind, wording.amount.strip())
+    kind, offers = _chosen(DirectiveKind, wording.kind, "directive"), _filter(wording)
+    for only, has, what in (
+        (DirectiveKind.OFFERS, offers, "a GPU, a country or another condition"),
+        (DirectiveKind.EXPECT, wording.at, 'the time "at" which the jobs come'),
+        (DirectiveKind.ALERT, bool(wording.above) != bool(wording.below), 'either "above" or "below"'),
+    ):
+        if bool(has) != (kind is only):
+            raise InputError(f"`{only}` needs {what}, and no other directive takes one.")
     zone = zone_named(wording.zone or zone).key
-    period = _period(wording, now, zone)
-    if not wording.daily:
-        return Directive(kind, amount, offers, period, None, zone)
-    _check_daily(period, zone)
-    first = period
-    if period.due is not None and not wording.start:  # later days get more notice than this one did
-        first = replace(period, starts=days_later(period.due, -1, zone))
-    return Directive(kind, amount, offers, period, first, zone)
+    wording = replace(wording, daily=wording.daily or bool(wording.days))
+    directive = Directive(kind, _amount(kind, wording), offers, _period(wording, now, zone), zone=zone)
+    if kind is DirectiveKind.ALERT:
+        directive = replace(
+            directive, gauge=_chosen(Gauge, wording.amount, "gauge"), below=bool(wording.below)
+        )
+    return _repeating(directive, wording, now) if wording.daily else directive
 
 
-def _amount(kind: DirectiveKind, text: str) -> float:
-    if kind is DirectiveKind.OFFERS:
-        if text:
-            raise InputError(f'`offers` takes no amount. Did you mean --gpu "{one_line(text, 40)}"?')
-        return 0.0
-    if found := _AMOUNT.fullmatch(text):
-        amount = float(re.sub("[,_]", "", found[1])) * (1000 if found[2] else 1)
-        is_count = amount >= 1 and amount == round(amount) and not set("$/") & set(text)
-        if amount <= MOST_AMOUNT and (is_count or kind is DirectiveKind.CAP):
-            return amount
-    raise InputError(f'`{kind}` takes {_AMOUNTS[kind]}, not "{one_line(text, 40)}".')
+def _chosen(choices: type[Choice], text: str, what: str) -> Choice:
+    try:
+        return choices(text.strip().lower())
+    except ValueError:
+        raise InputError(f'"{one_line(text, 40)}" is no {what}. There are: {", ".join(choices)}.') from None
+
+
+def _filter(wording: Wording) -> OfferFilter:
+    price, speed, share = wording.max_price, wording.min_download, wording.min_reliability
+    hosts = {_number(text, "not-host", "a host's id", whole=True) for text in items(wording.not_hosts)}
+    return replace(
+        read_filter(wording.gpus, wording.not_countries, wording.countries),
+        not_hosts=tuple(sorted(map(int, hosts))),
+        max_price=_number(price, "max-price", "dollars an hour, such as 0.45") if price else None,
+        min_download=_number(speed or "0", "min-download", "Mbit/s, such as 500"),
+        min_reliability=_number(share or "0", "min-reliability", "a share, such as 0.98 or 98%", most=1),
+    )
+
+
+def _amount(kind: DirectiveKind, wording: Wording) -> float:
+    text = wording.amount.strip()
+    if kind is DirectiveKind.ALERT:
+        return _number(wording.above or wording.below, kind, "a number, such as 5")
+    if kind is not DirectiveKind.OFFERS:
+        return _number(text, kind, _AMOUNTS[kind], whole=kind is not DirectiveKind.CAP)
+    if text:
+        raise InputError(f'`offers` takes no amount. Did you mean --gpu "{one_line(text, 40)}"?')
+    return 0.0
+
+
+def _number(text: str, name: str, what: str, *, whole: bool = False, most: float = MOST_AMOUNT) -> float:
+    if (found := _AMOUNT.fullmatch(text.strip())) and (found[2] != "%" or most == 1):
+        number = float(re.sub("[,_]", "", found[1]))
+        number = number / 100 if found[2] == "%" else number * 1000 if found[2] else number
+        is_count = number >= 1 and number == round(number) and not set("$/") & set(text)
+        if number <= most and (is_count or not whole):
+            return number
+    raise InputError(f'`{name}` takes {what}, not "{one_line(text, 40)}".')
 
 
 def _period(wording: Wording, now: float, zone: str) -> Period:
@@ -111,12 +138,31 @@ def _from(starts: float, wording: Wording, now: float, zone: str) -> Period:
     return replace(period, ends=last + read_length(wording.length)) if wording.length else period
 
 
-def _check_daily(period: Period, zone: str) -> None:
-    if period.due is None and period.ends is None:
+def _repeating(directive: Directive, wording: Wording, now: float) -> Directive:
+    first, zone = directive.period, directive.zone
+    if first.due is None and first.ends is None:
         raise InputError('A daily directive needs an end in each day. Give "until" or "for".')
-    begins = period.due or period.starts
-    if period.ends is not None and period.ends >= days_later(begins, 1, zone):
-        raise InputError(
-            'A daily directive must last less than a day: "until" is the time at which it ends each day. '
-            "It repeats until it is cancelled."
-        )
+    if all(map(is_time_of_day, filter(None, (wording.start, wording.at, wording.until)))):
+        # The first day may lack an hour, as summer time begins. A week earlier has it.
+        usual = _period(wording, days_later(now, -7, zone), zone)
+        first = first if _clock_times(first, zone) == _clock_times(usual, zone) else usual
+    if first.due is not None and not wording.start:  # later days get more notice than this one did
+        first = replace(first, starts=days_later(first.due, -1, zone))
+    directive = replace(directive, daily=first, days=read_days(wording.days) if wording.days else ())
+    for one, following in pairwise(islice(periods(directive, first.starts), 8)):
+        if one.ends is not None and one.ends >= (following.due or following.starts):
+            raise InputError(
+                'A repeating directive must end before it begins again: "until" is when it ends each time. '
+                "It repeats until it is cancelled."
+            )
+    if not directive.days:
+        return directive
+    since = now if is_time_of_day(wording.start) else max(directive.period.starts, now)
+    return replace(
+        directive, period=next(p for p in periods(directive, since) if (p.ends or p.due or 0) > since)
+    )
+
+
+def _clock_times(period: Period, zone: str) -> list[time]:
+    moments = filter(None, (period.starts, period.due, period.ends))
+    return [datetime.fromtimestamp(round(at), zone_named(zone)).time() for at in moments]

@@ -9,32 +9,49 @@ from fleetwarden.domain.model.directives import Wording
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import InputError
 
-_OPTIONS = {"at": "at", "from": "start", "until": "until", "for": "length", "zone": "zone"}
+# By option, the field of a `Wording`. The first may repeat, and the others need no quotes around spaces.
+_LISTS = {"gpu": "gpus", "country": "countries", "not-country": "not_countries", "not-host": "not_hosts"}
+_TEXTS = {"from": "start", "for": "length"} | {
+    option: option.replace("-", "_")
+    for option in (
+        "at",
+        "until",
+        "zone",
+        "days",
+        "max-price",
+        "min-download",
+        "min-reliability",
+        "above",
+        "below",
+    )
+}
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
+    def __init__(self, example: str) -> None:
+        super().__init__(example, add_help=False, allow_abbrev=False)
+
     def error(self, message: str) -> NoReturn:
-        raise InputError(f'{one_line(message)}. Write it like "cap 3 --until 06:00".')
+        raise InputError(f'{one_line(message)}. Write it like "{self.prog}".')
 
 
 def read_words(text: str) -> Wording:
-    parser = _Parser("directive", add_help=False, allow_abbrev=False)
+    parser = Parser("cap 3 --until 06:00")
     parser.add_argument("kind")
     parser.add_argument("amount", nargs="?", default="")
-    parser.add_argument("--gpu", dest="gpus", action="append", default=[])
-    parser.add_argument("--not-country", dest="not_countries", action="append", default=[])
     parser.add_argument("--daily", action="store_true")
-    for option, name in _OPTIONS.items():
-        parser.add_argument(f"--{option}", dest=name, nargs="+", default=[])  # so that a time needs no quotes
+    for option, name in _LISTS.items():
+        parser.add_argument(f"--{option}", dest=name, action="append", default=[])
+    for option, name in _TEXTS.items():
+        parser.add_argument(f"--{option}", dest=name, nargs="+", default=[])
     try:
         words = _words_of(json.loads(text)) if text.lstrip().startswith("{") else shlex.split(text)
     except (ValueError, RecursionError) as error:
         parser.error(str(error))
-    found = parser.parse_intermixed_args(words)
-    times = {name: " ".join(getattr(found, name)) for name in _OPTIONS.values()}
-    return Wording(
-        found.kind, found.amount, tuple(found.gpus), tuple(found.not_countries), daily=found.daily, **times
-    )
+    found = vars(parser.parse_intermixed_args(words))
+    found |= {name: tuple(found[name]) for name in _LISTS.values()}
+    found |= {name: " ".join(found[name]) for name in _TEXTS.values()}
+    return Wording(**found)
 
 
 def _words_of(options: dict[str, object]) -> list[str]:

@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
-from fleetwarden.domain.events import (
-    directives,  # noqa: F401  They define them
-)
-from fleetwarden.domain.events.definitions import COMMANDS
+from fleetwarden.domain.events import additions, directives, messages, orders, rollouts  # noqa: F401  They define commands
+from fleetwarden.domain.events.definitions import COMMANDS, command
 from fleetwarden.domain.events.notices import with_notice
 from fleetwarden.domain.model.commands import Command, Receipt
-from fleetwarden.domain.model.payloads import argument
+from fleetwarden.domain.model.dialogue import Given, MessageStatus
+from fleetwarden.domain.model.payloads import Words, argument
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import InputError
@@ -28,15 +27,43 @@ def obeyed(state: FleetState, command: Command) -> tuple[FleetState, Receipt]:
         if not (definition := COMMANDS.get(command.name)):
             raise InputError(f"There is no command `{one_line(command.name, 40)}`.")
         given = _checked(inspect.signature(definition.change), state, command)
-        state = definition.change(*given.args)
+        after, answer = definition.change(*given.args), definition.answer
     except InputError as error:
         return state, Receipt(str(error), refused=True)
     if command.id:
-        state = replace(state, command_ids=(*state.command_ids, command.id[:40])[-IDS_KEPT:])
-    answer = definition.answer
-    said = answer.format(**given.arguments) if isinstance(answer, str) else answer(state, *given.args[1:])
-    undone = definition.undoes(*given.args) if definition.undoes else ""
-    return state, said if isinstance(said, Receipt) else Receipt(f"{said} {undone}".strip())
+        after = replace(after, command_ids=(*after.command_ids, command.id[:40])[-IDS_KEPT:])
+    said = (
+        answer.format(**given.arguments) if isinstance(answer, str) else answer(state, after, *given.args[1:])
+    )
+    return after, said if isinstance(said, Receipt) else Receipt(said)
+
+
+def awaiting_approval(state: FleetState, message_id: str) -> list[Given]:
+    """Nothing while the model may add more, so that a person approves exactly what they have read."""
+    message = messages.message_named(state, message_id)
+    caps = [each.id for each in state.directives if each.message == message.id and each.awaits_approval]
+    approvals = (Given(f"approve {id}", Command("approve_directive", (id,))) for id in caps)
+    return [*message.held, *approvals] if message.status is MessageStatus.STANDING else []
+
+
+def _approved(before: FleetState, after: FleetState, id: str) -> Receipt:
+    released = tuple(each.command for each in awaiting_approval(before, id))
+    return Receipt(messages.message_named(after, id).outcomes[-1], released=released)
+
+
+@command(_approved)
+def approve_message(state: FleetState, id: Words = "") -> FleetState:
+    """All of its commands or none, since a later one may rest on an earlier."""
+    id, said = messages.message_named(state, id).id, []
+    if not (held := awaiting_approval(state, id)):
+        raise InputError(f"Nothing of message {id} awaits approval. `fleetwarden messages` shows it.")
+    for each in held:
+        state, receipt = obeyed(state, each.command)
+        if receipt.refused:
+            raise InputError(f"Nothing was done, since `{each.words}` is refused now. {receipt.text}")
+        said.append(f"{receipt.text.rstrip('.')}.")
+    state = messages.with_outcome(state, id, f"A person approved it. {' '.join(said)}")
+    return messages.up_to_date(messages.with_held(state, id, ()), date=False)
 
 
 def signalled(state: FleetState, signal: Command) -> tuple[FleetState, Receipt]:

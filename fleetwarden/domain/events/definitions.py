@@ -8,7 +8,7 @@ from fleetwarden.domain.model.commands import Receipt
 from fleetwarden.domain.model.state import FleetState
 
 Change = TypeVar("Change", bound=Callable[..., FleetState])
-# A text with the arguments' names in braces, or a function of the next state and all the arguments.
+# A text with the arguments' names in braces, or a function of the states before and after, and the arguments.
 Answer = str | Callable[..., str | Receipt]
 
 
@@ -16,17 +16,14 @@ Answer = str | Callable[..., str | Receipt]
 class Definition:
     change: Callable[..., FleetState]  # it raises InputError to refuse
     answer: Answer
-    undoes: Callable[..., str] | None = None  # what it calls off, from the state before and the arguments
 
 
 COMMANDS: dict[str, Definition] = {}
 
 
-def command(
-    answer: Answer, name: str = "", undoes: Callable[..., str] | None = None
-) -> Callable[[Change], Change]:
+def command(answer: Answer, name: str = "") -> Callable[[Change], Change]:
     def define(change: Change) -> Change:
-        COMMANDS[name or change.__name__] = Definition(change, answer, undoes)
+        COMMANDS[name or change.__name__] = Definition(change, answer)
         return change
 
     return define

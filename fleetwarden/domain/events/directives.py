@@ -19,7 +19,12 @@ MOST_PROPOSALS = 20
 PROPOSAL_LASTS = DAY
 
 
-@command(lambda state, _: Receipt(f"Directive {state.directives[-1].id}", made=state.directives[-1].id))
+def _made(_before: FleetState, after: FleetState, *_: object) -> Receipt:
+    made = after.directives[-1]
+    return Receipt(f"Made {made.id}.{held_for_approval(made) * made.awaits_approval}", made=made.id)
+
+
+@command(_made)
 def add_directive(state: FleetState, directive: Directive) -> FleetState:
     """It comes last in `state.directives`, with its id. The planner says whether it makes sense."""
     if len(state.directives) >= MOST_DIRECTIVES:

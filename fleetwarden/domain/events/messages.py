@@ -4,15 +4,18 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fleetwarden.domain.model.dialogue import LONGEST_ANSWER, MessageStatus, OperatorMessage
+from fleetwarden.domain.model.dialogue import LONGEST_ANSWER, Given, MessageStatus, OperatorMessage
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.text import one_line
+from fleetwarden.domain.model.units import DAY
 from fleetwarden.errors import InputError
 
 MOST_OPEN = 40
 MOST_ENDED = 10  # older ones are left to `decisions`
-MOST_OUTCOMES = 4
-LONGEST_OUTCOME = 400
+MOST_OUTCOMES = 8
+MOST_HELD = 8
+LONGEST_OUTCOME = 600
+APPROVAL_LASTS = DAY
 NO_ANSWER = "The model gave no answer."
 
 
@@ -35,7 +38,7 @@ def received(state: FleetState, text: str) -> FleetState:
     if any(message.status is MessageStatus.WAITING for message in earlier):
         return state
     for message in earlier:
-        state = _changed(state, message.id, lasting=False)
+        state = _changed(state, message.id, lasting=False, held=())
     state = up_to_date(state, date=False)
     if sum(message.is_open for message in state.messages) >= MOST_OPEN:
         raise InputError(
@@ -60,12 +63,30 @@ def withdrawn(state: FleetState, id: str) -> FleetState:
     if not message.is_open:
         raise InputError(f"Message {message.id} is {message.status} already, so it has no effect.")
     directives = tuple(each for each in state.directives if each.message != message.id)
-    return _changed(replace(state, directives=directives), message.id, status=MessageStatus.WITHDRAWN)
+    return _changed(
+        replace(state, directives=directives), message.id, status=MessageStatus.WITHDRAWN, held=()
+    )
 
 
 def with_outcome(state: FleetState, id: str, outcome: str) -> FleetState:
     outcomes = (*message_named(state, id).outcomes, one_line(outcome, LONGEST_OUTCOME))
     return _changed(state, id, outcomes=outcomes[-MOST_OUTCOMES:])
+
+
+def with_held(state: FleetState, id: str, held: tuple[Given, ...]) -> FleetState:
+    if len(held) > MOST_HELD:
+        raise InputError(f"At most {MOST_HELD} commands of one message can wait for approval.")
+    return _changed(state, id, held=held)
+
+
+def shown(state: FleetState, ids: Collection[str]) -> FleetState:
+    for id in set(ids) & set(waiting(state)):
+        state = _changed(state, id, shown=True)
+    return state
+
+
+def has_unseen(state: FleetState) -> bool:
+    return any(each.status is MessageStatus.WAITING and not each.shown for each in state.messages)
 
 
 def with_answer(
@@ -94,7 +115,9 @@ def up_to_date(state: FleetState, *, date: bool = True) -> FleetState:
     def current(message: OperatorMessage) -> OperatorMessage:
         if message.status is MessageStatus.WAITING and message.at is None and date:
             return replace(message, at=state.now)
-        lasts = message.lasting and (message.ends is None or state.now < message.ends)
+        if message.held and state.now - (message.at or state.now) >= APPROVAL_LASTS:
+            message = replace(message, held=(), outcomes=(*message.outcomes, "Nobody approved it in a day."))
+        lasts = message.held or (message.lasting and (message.ends is None or state.now < message.ends))
         if message.status is MessageStatus.STANDING and not lasts and message.id not in cited:
             return replace(message, status=MessageStatus.CLOSED)
         return message

@@ -26,21 +26,23 @@ MOST_OVERRIDES = 50
 LONGEST_REASON = 120
 
 
-def _noted(state: FleetState, text: str) -> Receipt:
+def _noted(_: FleetState, state: FleetState, text: str) -> Receipt:
     id = next(each.id for each in reversed(state.messages) if each.text == checked_words(text, "feedback"))
-    when = "once the fleet is resumed" if state.paused else "in the next round"
-    return Receipt(f"Noted as message {id}. A model reads it {when}; the planner alone does not.", made=id)
+    return Receipt(
+        f"Noted as message {id}. A model reads it in the next round; the planner alone does not.", made=id
+    )
 
 
-def _overridden(_: FleetState, key: str, value: str | None) -> str:
+def _overridden(_before: FleetState, _after: FleetState, key: str, value: str | None) -> str:
     if value is None:
         return f"The file's {key} is in force again."
     return f"{key} is now {value}. It overrides the file, after a restart too, until `fleetwarden unset`."
 
 
-def _pinned(_: FleetState, instance_id: int, pinned: bool) -> str:
+def _pinned(before: FleetState, _: FleetState, instance_id: int, pinned: bool) -> str:
     now = "is pinned. Nothing stops, destroys or restarts it" if pinned else "is no longer pinned"
-    return f"Instance {instance_id} {now}."
+    called_off = pinned and called_off_by_a_pin(before, instance_id)
+    return f"Instance {instance_id} {now}." + (f" That calls off {called_off}." if called_off else "")
 
 
 def called_off_by_a_pin(state: FleetState, instance_id: int) -> str:
@@ -52,12 +54,7 @@ def called_off_by_a_pin(state: FleetState, instance_id: int) -> str:
     return "its removal" if awaited or (instance and instance.leaving) else ""
 
 
-def _undone_by_a_pin(before: FleetState, instance_id: int, pinned: bool) -> str:
-    called_off = called_off_by_a_pin(before, instance_id)
-    return f"That calls off {called_off}." if pinned and called_off else ""
-
-
-def _order_taken(state: FleetState, instance_id: int, *_: object) -> str:
+def _order_taken(_before: FleetState, state: FleetState, instance_id: int, *_: object) -> str:
     order = state.orders[instance_id]
     text = f"Ordered: {order.verb} {instance_id} after a diagnosis{', once it holds no work' * order.drain}."
     waits = " It works on until the others cover demand, unless the limits leave no room beside it."
@@ -131,7 +128,7 @@ def override(state: FleetState, key: str, value: str | None = None) -> FleetStat
     )
 
 
-@command(_pinned, undoes=_undone_by_a_pin)
+@command(_pinned)
 def pin(state: FleetState, instance_id: int, pinned: bool = True) -> FleetState:
     _instance(state, instance_id)
     orders = {id: order for id, order in state.orders.items() if id != instance_id or not pinned}

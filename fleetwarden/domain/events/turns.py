@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fleetwarden.domain.events import messages
 from fleetwarden.domain.events.requests import carried_out
 from fleetwarden.domain.model.actions import Action, Call, RefusalCode, Result
 from fleetwarden.domain.model.conversation import Message, Turn, after_turn, with_result
@@ -13,7 +14,7 @@ from fleetwarden.domain.model.text import one_line
 
 MOST_NOTES = 10
 LONGEST_NOTE = 300
-LONGEST_FINDING = 1300  # with the diagnosing model's whole cause and advice
+LONGEST_FINDING = 1900  # with the diagnosing model's whole cause, advice and answer
 MOST_SEARCHED = 24
 MISHAPS = (
     RefusalCode.NO_RULING,
@@ -25,6 +26,7 @@ MISHAPS = (
 def replied(state: FleetState, request: TurnRequest, turn: Turn) -> FleetState:
     if turn.error:
         return replace(state, model_error=turn.error)
+    state = messages.shown(state, request.messages)
     if request.reading is not None:  # a conversation of its own, which is not kept
         return replace(state, model_error=None)
     unread = list(state.inbox)
@@ -75,7 +77,7 @@ def result_of(step: Step) -> str:
         result = f"draining first, and it goes by itself once it holds no work: {step.why}"
     elif step.action is Action.LAUNCH and step.instance_id:
         result = f"{step.result}, instance {step.instance_id}: {step.why}"
-    return one_line(result, 400)
+    return one_line(result, 700 if step.action is Action.COMMAND else 400)
 
 
 def consulted(state: FleetState, plan: Plan, steps: Sequence[Step]) -> FleetState:

@@ -43,6 +43,6 @@ def filter_refusal(state: FleetState, host: Host, policy: Policy) -> Refusal | N
             return Refusal(RefusalCode.FILTER, f"the launch settings may not suit the {host.gpu_name}")
     for source, wanted in named_filters(in_force(state, DirectiveKind.OFFERS), policy).items():
         if not wanted.admits(host):
-            what = f"{host.gpu_name} in {host.country or 'an unknown country'}"
+            what = f"{host.gpu_name} in {host.country or 'an unknown country'} at {host.terms}"
             return Refusal(RefusalCode.FILTER, f"it is {what}, and {source} says {wanted}")
     return None

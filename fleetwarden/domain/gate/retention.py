@@ -65,6 +65,8 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     if calm_for < HURRIED * long:
         return None
     refusal = refuse_start(state, instance, policy)
+    if refusal and refusal.code is RefusalCode.FILTER and not room_refusal(state, instance.host, policy):
+        refusal = None  # a filter may end or be a mistake, and the instance is in no replacement's way
     unusable = instance.outbid or instance.parked is Hold.UNFIT or refusal is not None
     if not unusable and is_short(state, policy, long, sure=True):
         return None

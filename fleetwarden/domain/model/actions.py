@@ -21,12 +21,14 @@ class Action(StrEnum):
     ATTACH_KEY = "attach_key"
     ADOPT = "adopt"
     # The model's requests. See `dialogue.Request`.
-    DIRECT = "direct"
-    CANCEL = "cancel"  # a directive
-    WITHDRAW = "withdraw"  # a message
+    COMMAND = "command"
     ANSWER = "answer"
     WAKE = "wake"
     PROPOSE = "propose"
+    # Stored rounds may hold these. Each is now a command.
+    DIRECT = "direct"
+    CANCEL = "cancel"
+    WITHDRAW = "withdraw"
 
 
 ADDITIONS = (Action.LAUNCH, Action.START, Action.RESTART)  # each brings capacity
@@ -78,7 +80,7 @@ class Call:
     action: Action
     target: int = 0  # an offer for a launch, else an instance
     reason: str = ""
-    text: str = ""  # of an alert or a note
+    text: str = ""  # of an alert or a note, or a question for a diagnosis
     id: str = ""  # pairs a model's call with its result
 
 

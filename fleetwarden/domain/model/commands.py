@@ -17,3 +17,4 @@ class Receipt:
     text: str  # what was done, or why not
     refused: bool = False
     made: str = ""  # the id of a new directive or message
+    released: tuple[Command, ...] = ()  # by an approval. History counts them as that person's own

@@ -7,7 +7,7 @@ from fleetwarden.domain.model.actions import Call
 from fleetwarden.domain.model.dialogue import Request
 from fleetwarden.domain.model.market import RankedOffer
 
-MOST_EXTRA_CONTENT = 32_000  # characters in one conversation
+MOST_VERBATIM = 64_000  # characters in one conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,7 @@ class StoredCall:
     id: str
     name: str
     arguments: str  # always a JSON object
-    extra_content: str = ""  # JSON that the server wants back with the call, such as Gemini's signature
+    extra_content: str = ""  # only stored states have any
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,9 @@ class Message:
     content: str
     calls: tuple[StoredCall, ...] = ()
     call_id: str = ""  # of the call that a tool message answers
-    reasoning: str = ""  # sent back within the same round
+    reasoning: str = ""  # only stored states have any
+    verbatim: str = ""  # JSON: an assistant's message as its server wrote it. Only that is ever sent back
+    tokens: int = 0  # of the verbatim form, its thoughts included
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,28 +50,21 @@ class Turn:
     completion_tokens: int = 0
     requests: tuple[Request, ...] = ()  # the round answers these too
     found: tuple[RankedOffer, ...] = ()  # by its searches
+    final: bool = False  # if all its calls succeed, it has nothing left to read or to answer
 
 
 def after_turn(conversation: Conversation, turn: Turn) -> Conversation:
     summary = conversation.summary if turn.summary is None else turn.summary
-    return Conversation(summary, trim_extra_content(conversation.messages[turn.dropped :] + turn.added))
+    return Conversation(summary, trimmed(conversation.messages[turn.dropped :] + turn.added))
 
 
-def trim_extra_content(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Keeps the newest that fits, and only while the model is still calling tools: no server checks older."""
-    room, trimmed = MOST_EXTRA_CONTENT, []
+def trimmed(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Only the newest messages of the last round stay verbatim, since no others are sent back."""
+    room, kept = MOST_VERBATIM, []
     for message in reversed(messages):
-        room -= sum(len(call.extra_content) for call in message.calls)
-        if message.role != "tool" and not message.calls:
-            room = -1
-        trimmed.append(message if room >= 0 else without_extra_content(message))
-    return tuple(reversed(trimmed))
-
-
-def without_extra_content(message: Message) -> Message:
-    if not any(call.extra_content for call in message.calls):
-        return message
-    return replace(message, calls=tuple(replace(call, extra_content="") for call in message.calls))
+        room = room - len(message.verbatim) if message.role == "tool" or message.calls else -1
+        kept.append(message if room >= 0 else replace(message, verbatim=""))
+    return tuple(reversed(kept))
 
 
 def with_result(conversation: Conversation, call: Call, result: str) -> Conversation:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from fleetwarden.domain.model.actions import Action
-from fleetwarden.domain.model.directives import Directive
+from fleetwarden.domain.model.commands import Command
 
 LONGEST_ANSWER = 1000
 
@@ -17,15 +17,25 @@ class MessageStatus(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Given:
+    """A command that the model made of a message."""
+
+    words: str  # as a person would type it, after `fleetwarden`
+    command: Command
+
+
+@dataclass(frozen=True, slots=True)
 class OperatorMessage:
     id: str  # "m1", "m2" and so on
     text: str
     status: MessageStatus = MessageStatus.WAITING
     at: float | None = None  # of the round that took it in. Feedback from before ids has none
     answer: str = ""
-    outcomes: tuple[str, ...] = ()  # directives made, refused or cancelled for it, in the fleet's own words
+    outcomes: tuple[str, ...] = ()  # of its commands, in the fleet's own words
     lasting: bool = False  # its words themselves stand, whether or not a directive does
     ends: float | None = None  # of a lasting one
+    held: tuple[Given, ...] = ()  # they wait for a person's approval
+    shown: bool = False  # to the model
 
     @property
     def is_open(self) -> bool:
@@ -39,8 +49,9 @@ class Request:
     action: Action
     call_id: str = ""
     message: str = ""  # the id of the message that it cites or answers
-    text: str = ""  # an answer, a note, a reason, a directive in words, or the id of what is to end
-    directive: Directive | None = None
+    text: str = ""  # an answer, a note, a reason, or what follows from a command
+    given: Given | None = None
+    waits: bool = False  # the command needs a person's approval
     instance_id: int = 0
     replace: bool = False  # of a proposal
     lasting: bool = False  # of an answer

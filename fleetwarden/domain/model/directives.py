@@ -17,6 +17,18 @@ class DirectiveKind(StrEnum):
     EXPECT = "expect"
     KEEP = "keep"
     CAP = "cap"
+    ALERT = "alert"
+
+
+class Gauge(StrEnum):
+    """What an `alert` watches."""
+
+    SPEND = "spend"  # dollars an hour
+    DAY_SPEND = "day-spend"  # dollars in the last 24 hours
+    CREDIT = "credit"
+    WAITING = "waiting"  # jobs
+    INSTANCES = "instances"
+    SERVING = "serving"  # instances
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +55,9 @@ class Directive:
     message: str = ""  # the id of the person's message, if the model made it
     by_model: bool = False
     approved: bool = False
+    days: tuple[int, ...] = ()  # on which a daily one begins; Monday is 0, and none is all
+    gauge: Gauge | None = None
+    below: bool = False  # an `alert` is for a gauge under `amount`, and not over it
 
     @property
     def awaits_approval(self) -> bool:
@@ -60,6 +75,8 @@ class Directive:
             and all(p.ends is None or p.starts < p.ends for p in periods)
             and all((p.due is not None) == (self.kind is DirectiveKind.EXPECT) for p in periods)
             and all(p.due is None or p.starts <= p.due + HOUR for p in periods)
+            and set(self.days) <= set(range(7))
+            and (self.gauge is not None) == (self.kind is DirectiveKind.ALERT)
             and len(repr(self)) <= 4000
         )
 
@@ -78,6 +95,14 @@ class Wording:
     length: str = ""  # --for
     daily: bool = False
     zone: str = ""  # empty is fleet.time_zone
+    days: str = ""
+    countries: tuple[str, ...] = ()
+    not_hosts: tuple[str, ...] = ()
+    max_price: str = ""
+    min_download: str = ""
+    min_reliability: str = ""
+    above: str = ""  # of an `alert`, whose `amount` names the gauge
+    below: str = ""
 
 
 @dataclass(frozen=True, slots=True)

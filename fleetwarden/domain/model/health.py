@@ -132,6 +132,7 @@ class Finding:
     opinion: Opinion | None = None  # also where the rules stand, but only if its citations were found
     # Others have passed, but none with this GPU model, so the settings may not suit it. The scope is fleet.
     unsuited: bool = False
+    answer: str = ""  # the diagnosing model's, to the question that came with the request
 
     @property
     def may_destroy(self) -> bool:
@@ -159,6 +160,7 @@ class DiagnosisRequest:
     peers: Peers | None = None
     proven: tuple[str, ...] | None = None  # every `Probe.matched` under these launch settings, if known
     last_finding: Finding | None = None  # if it has made no progress since
+    question: str = ""  # for the diagnosing model
 
 
 @dataclass(frozen=True, slots=True)

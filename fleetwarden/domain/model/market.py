@@ -53,6 +53,7 @@ class Host:
     dlperf: float = 0.0  # the provider's score for the speed of the rented GPUs; 0 is unknown
     country: str = ""  # its two-letter code; empty is unknown
     interruptible: bool = False  # on a bid, which `price_per_hour` then rests on
+    host_id: int = 0  # of whoever runs this machine, and often others; 0 is unknown
 
     @property
     def bid(self) -> float | None:
@@ -73,27 +74,59 @@ class OfferFilter:
 
     gpus: tuple[str, ...] | None = None  # by the provider's names; None is any
     not_countries: tuple[str, ...] = ()
+    countries: tuple[str, ...] | None = None
+    not_hosts: tuple[int, ...] = ()
+    max_price: float | None = None  # dollars an hour, with the disk
+    min_download: float = 0.0  # Mbit/s, as advertised
+    min_reliability: float = 0.0
 
     def __bool__(self) -> bool:
-        return self.gpus is not None or bool(self.not_countries)
+        return self != ANY_OFFER
 
     def __str__(self) -> str:
-        gpus = "" if self.gpus is None else f"only {' or '.join(self.gpus)}" if self.gpus else "no GPU"
-        countries = f"not in {', '.join(self.not_countries)}" if self.not_countries else ""
-        return ", ".join(part for part in (gpus, countries) if part) or "any offer"
+        parts = (
+            self.gpus is not None and (f"only {' or '.join(self.gpus)}" if self.gpus else "no GPU"),
+            self.countries is not None and f"only in {', '.join(self.countries) or 'no country'}",
+            self.not_countries and f"not in {', '.join(self.not_countries)}",
+            self.not_hosts and f"not from host {', '.join(map(str, self.not_hosts))}",
+            self.max_price is not None and f"at most ${self.max_price:g}/hr",
+            self.min_download and f"at least {self.min_download:g} Mbit/s",
+            self.min_reliability and f"at least {100 * self.min_reliability:g}% reliable",
+        )
+        return ", ".join(str(part) for part in parts if part) or "any offer"
 
     def admits(self, host: Host) -> bool:
         """A host that does not say where it is could be in any country."""
-        if self.not_countries and (not host.country or host.country in self.not_countries):
-            return False
-        return self.gpus is None or host.gpu_name.casefold() in map(str.casefold, self.gpus)
+        return (
+            (self.gpus is None or host.gpu_name.casefold() in map(str.casefold, self.gpus))
+            and (self.countries is None or host.country in self.countries)
+            and not (self.not_countries and host.country in ("", *self.not_countries))
+            and host.host_id not in self.not_hosts
+            and (self.max_price is None or host.price_per_hour <= self.max_price)
+            and host.download_mbps >= self.min_download
+            and host.reliability >= self.min_reliability
+        )
 
     def narrowed(self, other: "OfferFilter") -> "OfferFilter":
         """What both admit."""
-        gpus = other.gpus if self.gpus is None else self.gpus
-        if gpus is not None and other.gpus is not None:
-            gpus = tuple(name for name in gpus if name.casefold() in map(str.casefold, other.gpus))
-        return OfferFilter(gpus, tuple(sorted({*self.not_countries, *other.not_countries})))
+        return OfferFilter(
+            _in_both(self.gpus, other.gpus),
+            tuple(sorted({*self.not_countries, *other.not_countries})),
+            _in_both(self.countries, other.countries),
+            tuple(sorted({*self.not_hosts, *other.not_hosts})),
+            min((each.max_price for each in (self, other) if each.max_price is not None), default=None),
+            max(self.min_download, other.min_download),
+            max(self.min_reliability, other.min_reliability),
+        )
+
+
+ANY_OFFER = OfferFilter()
+
+
+def _in_both(one: tuple[str, ...] | None, other: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    if one is None or other is None:
+        return other if one is None else one
+    return tuple(name for name in one if name.casefold() in map(str.casefold, other))
 
 
 @dataclass(frozen=True, slots=True)

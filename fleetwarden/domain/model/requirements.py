@@ -19,12 +19,21 @@ class HostRequirements(Section):
     contract: Duration = 0  # the least time that the host must still guarantee
     gpu_names: tuple[str, ...] = ()  # empty is any
     not_countries: tuple[str, ...] = ()  # two-letter codes
+    countries: tuple[str, ...] = ()  # empty is any
     open_ports: Count = 0  # that the host must be able to publish
 
     def narrowed(self, wanted: OfferFilter) -> "HostRequirements | None":
-        """None if no GPU is in both."""
+        """None if no GPU or no country is in both."""
         gpus = tuple(name.replace("_", " ").strip() for name in self.gpu_names)
-        both = OfferFilter(gpus or None, self.not_countries).narrowed(wanted)
-        if both.gpus == ():
+        both = OfferFilter(gpus or None, self.not_countries, self.countries or None).narrowed(wanted)
+        if () in (both.gpus, both.countries):
             return None
-        return self.model_copy(update={"gpu_names": both.gpus or (), "not_countries": both.not_countries})
+        return self.model_copy(
+            update={
+                "gpu_names": both.gpus or (),
+                "countries": both.countries or (),
+                "not_countries": both.not_countries,
+                "download_mbps": max(self.download_mbps, wanted.min_download),
+                "reliability": max(self.reliability, wanted.min_reliability),
+            }
+        )

@@ -1,4 +1,4 @@
-"""Directives: whether the fleet can obey a new one, when each ends, and the alerts about caps."""
+"""Directives: whether the fleet can obey a new one, when each ends, and the alerts that they raise."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from fleetwarden.domain.directives.schedule import periods
 from fleetwarden.domain.directives.signals import read_words
 from fleetwarden.domain.events.directives import add_directive
 from fleetwarden.domain.gate.budget import ROUNDING, cap_limit, hourly_budget, spend_after_drains
-from fleetwarden.domain.gate.directives import lowest_cap, named_filters
+from fleetwarden.domain.gate.directives import in_force, lowest_cap, named_filters
 from fleetwarden.domain.model.directives import Directive, DirectiveChanges, DirectiveKind, Period
 from fleetwarden.domain.model.instances import ACTIVE
 from fleetwarden.domain.model.market import Host, Offer
@@ -27,9 +27,10 @@ from fleetwarden.domain.planner.demand.sizing import reach_of
 from fleetwarden.domain.planner.market.estimates import Appraiser
 from fleetwarden.domain.planner.steps.cuts import cuts, saving
 from fleetwarden.domain.planner.steps.draft import SHOWN_OFFERS
+from fleetwarden.domain.views.figures import gauges
 from fleetwarden.errors import InputError
 
-DAYS_COMPARED = 5
+DAYS_COMPARED = 12
 
 
 def review(state: FleetState, directive: Directive, policy: Policy) -> tuple[str, ...]:
@@ -43,6 +44,7 @@ def review(state: FleetState, directive: Directive, policy: Policy) -> tuple[str
         DirectiveKind.EXPECT: _expect,
         DirectiveKind.KEEP: _keep,
         DirectiveKind.CAP: _cap,
+        DirectiveKind.ALERT: _alert,
     }
     remarks = list(checks[directive.kind](state, directive, others, policy))
     if state.paused:
@@ -110,6 +112,15 @@ def _cap(state: FleetState, new: Directive, others: list[Directive], policy: Pol
             yield f"The source cannot cordon, so one that stays busy goes after {patience}, with its jobs."
     if (left := spend - saving(chosen)) > new.amount + ROUNDING:
         yield f"It cannot be reached: ${left:.2f}/hr remains. {_what_holds_spend(state)}"
+
+
+def _alert(state: FleetState, new: Directive, others: list[Directive], policy: Policy) -> Iterator[str]:
+    value = gauges(state).get(new.gauge)
+    yield (
+        "That figure is unknown now, and raises no alert while it is."
+        if value is None
+        else f"It is {value:g} now."
+    )
 
 
 def _what_holds_spend(state: FleetState) -> str:
@@ -190,8 +201,7 @@ def _of_kind(directives: list[Directive], kind: DirectiveKind) -> list[Directive
 def _terms(directive: Directive, now: float) -> tuple[object, ...]:
     period = replace(directive.period, starts=max(directive.period.starts, now))
     # A person may repeat a model's cap that waits for approval, since theirs takes effect at once.
-    waits = directive.awaits_approval
-    return directive.kind, directive.amount, directive.offers, period, bool(directive.daily), waits
+    return what(directive), period, bool(directive.daily), directive.days, directive.awaits_approval
 
 
 def _overlap(one: Directive, other: Directive, wait: float) -> bool:
@@ -260,6 +270,12 @@ def directive_alerts(state: FleetState, policy: Policy) -> Iterator[Alert]:
                 f"`fleetwarden directive cancel {cap.id}` refuses it."
             )
             yield Alert(f"approval:{cap.id}", text, costs_money=cap.period.covers(state.now))
+    for rule in in_force(state, DirectiveKind.ALERT):
+        value = gauges(state).get(rule.gauge)
+        if value is not None and (value < rule.amount if rule.below else value > rule.amount):
+            yield Alert(
+                f"threshold:{rule.id}", f"Directive {rule.id} says to {what(rule)}, and it is {value:g}."
+            )
     if lowest := lowest_cap(state, approved=True):
         left = spend - saving(cuts(state, cap_limit(lowest), policy))
         if left > lowest.amount + ROUNDING and not state.launches:

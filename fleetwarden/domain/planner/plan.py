@@ -15,7 +15,7 @@ from fleetwarden.domain.gate.choice import basis_for
 from fleetwarden.domain.gate.faults import current_fault, has_ended
 from fleetwarden.domain.gate.grounds.waste import idlers
 from fleetwarden.domain.gate.retention import is_calm
-from fleetwarden.domain.model.actions import REMOVALS, Action, Call
+from fleetwarden.domain.model.actions import ADDITIONS, REMOVALS, Action, Call
 from fleetwarden.domain.model.instances import Stage
 from fleetwarden.domain.model.market import Offer
 from fleetwarden.domain.model.messages import Advice, Decider, Plan, RoundLimits
@@ -35,6 +35,7 @@ from fleetwarden.domain.views.summary import summarise
 
 ABSENCES_THAT_PROVE_IT = 3
 REMIND_MODEL_AFTER = 2 * HOUR
+ADVISE_AGAIN_AFTER = 10 * MINUTE  # the model may decline to add capacity, and jobs may then begin to wait
 # Searches have a daily quota, so offers are fresh only when a launch may follow.
 OFFERS_TO_LOOK_AT = 25 * MINUTE
 OFFERS_TO_RENT = 3 * MINUTE
@@ -198,11 +199,15 @@ def _digest(state: FleetState, advice: Advice) -> str:
 
 
 def _decider(state: FleetState, advice: Advice, digest: str, model: ModelRole | None) -> Decider:
-    if state.paused or state.closing or not state.listing_known or only_watches(state):
+    is_asked = model is not None and waiting(state)  # its answer may be to resume
+    if (state.paused and not is_asked) or state.closing or not state.listing_known or only_watches(state):
         return Decider.NOBODY
     if model is None:
         return Decider.PLANNER
-    reminder = (advice.calls or state.feedback) and state.now - state.consulted_at >= REMIND_MODEL_AFTER
+    patience = (
+        ADVISE_AGAIN_AFTER if any(call.action in ADDITIONS for call in advice.calls) else REMIND_MODEL_AFTER
+    )
+    reminder = (advice.calls or state.feedback) and state.now - state.consulted_at >= patience
     news = state.inbox or waiting(state) or any(wake_up.due <= state.now for wake_up in state.wake_ups)
     if news or state.model_error or reminder or digest != state.consulted_digest:
         return Decider.MODEL

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from fleetwarden.domain.model.commitments import committed_per_hour, places_taken
+from fleetwarden.domain.model.commitments import committed_per_hour, held_for_outbid, places_taken
+from fleetwarden.domain.model.directives import Gauge
 from fleetwarden.domain.model.instances import Stage
 from fleetwarden.domain.model.messages import Figures
 from fleetwarden.domain.model.state import FleetState
@@ -36,3 +37,16 @@ def figures(state: FleetState, changed: Collection[int] = ()) -> Figures:
         instances=places_taken(state),
         billing=billing(state, changed),
     )
+
+
+def gauges(state: FleetState) -> dict[Gauge | None, float | None]:
+    """What a person can be alerted about. None is unknown."""
+    instances, demand = state.instances.values(), state.demand
+    known: dict[Gauge | None, float | None] = {
+        Gauge.SPEND: round(committed_per_hour(state) - held_for_outbid(state), 2),
+        Gauge.DAY_SPEND: round(sum(state.spend.values()), 2),
+        Gauge.INSTANCES: places_taken(state),
+        Gauge.SERVING: sum(each.stage is Stage.SERVING and each.staying for each in instances),
+        Gauge.CREDIT: state.credit and round(state.credit, 2),
+    }
+    return (known if state.listing_known else {}) | {Gauge.WAITING: demand.pending if demand else None}

@@ -20,7 +20,7 @@ def subject(action: Action, target: int, ground: Ground | None = None) -> str:
         return f"Proposal for {target}"
     if action in (Action.DIRECT, Action.CANCEL):
         return "Directive"
-    if action in (Action.ALERT, Action.REMEMBER, Action.WITHDRAW, Action.ANSWER, Action.WAKE):
+    if action in (Action.ALERT, Action.REMEMBER, Action.COMMAND, Action.WITHDRAW, Action.ANSWER, Action.WAKE):
         return action.capitalize()
     return f"Launch offer {target}" if action is Action.LAUNCH else f"{action.capitalize()} {target}"
 

@@ -11,19 +11,26 @@ from fleetwarden.agent.lookups import Sources
 from fleetwarden.clients.provider import Listed
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import Output, SshFailed
-from fleetwarden.config.settings import DiagnosisSettings, LlmSettings
+from fleetwarden.config.overrides import in_force
+from fleetwarden.config.settings import DiagnosisSettings, LlmSettings, Settings
 from fleetwarden.diagnosis.collect.collector import Collector
-from fleetwarden.diagnosis.investigator.inquiry import INQUIRY_SECONDS
+from fleetwarden.diagnosis.investigator.inquiry import INQUIRY_SECONDS, Case
 from fleetwarden.diagnosis.investigator.steps import inquire
 from fleetwarden.diagnosis.snapshot import Question, Sample, Topic
 from fleetwarden.diagnosis.verdict import by_rules, reconcile
 from fleetwarden.domain.model.actions import DESTRUCTIVE
 from fleetwarden.domain.model.conversation import Turn
-from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.health import BOOTING, WELL, Diagnosis, DiagnosisRequest, Finding, Scope
 from fleetwarden.domain.model.market import Offer, OfferFilter
-from fleetwarden.domain.model.messages import Decider, Observation, ObserveRequest, RoundRecord, TurnRequest
-from fleetwarden.domain.model.policy import Policy
+from fleetwarden.domain.model.messages import (
+    Decider,
+    Observation,
+    ObserveRequest,
+    Plan,
+    RoundRecord,
+    TurnRequest,
+)
+from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import MINUTE, rough_duration
 from fleetwarden.domain.planner.plan import ModelRole, make_plan
 from fleetwarden.evaluation.backtest.effects import DirectEffects
@@ -72,14 +79,16 @@ class _Hosts:
 
 class ExamEffects(DirectEffects):
     def __init__(
-        self, play: Play, policy: Policy, profile: Profile, interval: float, candidate: Candidate | None
+        self, play: Play, settings: Settings, profile: Profile, interval: float, candidate: Candidate | None
     ) -> None:
         # Whatever llm.on_failure says, the planner must not sit the exam in the model's place.
         role = ModelRole(candidate.llm.max_turns, Decider.HOLD) if candidate else None
-        super().__init__(play.scene.world, policy, partial(make_plan, model=role))
+        super().__init__(
+            play.scene.world, in_force(settings, profile, {}).policy, partial(make_plan, model=role)
+        )
         self.advised: set[int] = set()  # instances that the model was ever advised to remove or restart
         self.condemned: list[int] = []  # by the sub-agent, before anything checked it
-        self._play, self._scene = play, play.scene
+        self._play, self._scene, self._settings = play, play.scene, settings
         self._profile, self._interval, self._candidate = profile, interval, candidate
         hosts = _Hosts(play.scene)
         self._collector = Collector(hosts, profile, hosts, Redactor(()))
@@ -94,9 +103,14 @@ class ExamEffects(DirectEffects):
                 id: await self._collector.probe(self._listed[id], request.host_keys.get(id))
                 for id in seen.probes
             },
-            demand=Demand(target(self._scene.minute)) if target else seen.demand,
+            demand=seen.demand
+            and replace(seen.demand, target_per_hour=target and target(self._scene.minute)),
             interval=self._interval,
         )
+
+    async def plan(self, state: FleetState) -> Plan:
+        self._policy = in_force(self._settings, self._profile, state.overrides).policy
+        return await super().plan(state)
 
     async def diagnose(self, requests: Sequence[DiagnosisRequest]) -> Sequence[Diagnosis]:
         world, sample = self._scene.world, Question(topic=Topic.FRESH_SAMPLE)
@@ -116,9 +130,9 @@ class ExamEffects(DirectEffects):
     async def take_turn(self, request: TurnRequest) -> Turn:
         assert self._candidate
         self.advised |= {call.target for call in request.advice.calls if call.action in DESTRUCTIVE}
-        client, llm = self._candidate.client, self._candidate.llm
+        client = self._candidate.client
         sources = Sources(self._market, self._rounds)
-        return await take_turn(client, request, self._policy, llm, self._profile.prose, sources)
+        return await take_turn(client, request, self._policy, self._settings, self._profile.prose, sources)
 
     async def _finding(self, request: DiagnosisRequest, first: Sample | None) -> Finding:
         scene, candidate, id = self._scene, self._candidate, request.instance_id
@@ -139,8 +153,9 @@ class ExamEffects(DirectEffects):
         )
         with suppress(TimeoutError):
             async with asyncio.timeout(INQUIRY_SECONDS):
+                case = Case(snapshot, rules, question=request.question)
                 last, snapshot = await inquire(
-                    candidate.client, snapshot, self._profile, rules, candidate.diagnosis, ask
+                    candidate.client, case, self._profile, candidate.diagnosis, ask
                 )
                 view, error = last.finding, last.error or ""
         if view is None:

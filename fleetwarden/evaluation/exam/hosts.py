@@ -1,8 +1,9 @@
 """Containers whose logs tell a story of their own."""
 
+from copy import copy
 from dataclasses import replace
 
-from fleetwarden.domain.model.units import MINUTE
+from fleetwarden.domain.model.units import HOUR, MINUTE
 from fleetwarden.sim.hosts import lines
 from fleetwarden.sim.hosts.output import Container
 from fleetwarden.sim.world.engine import World
@@ -26,26 +27,33 @@ class Misleading(Container):
 
 
 class LockedOut(Container):
-    """Its job waits for a table that a migration has locked. That was said once, before the log's tail."""
+    """It waits for a table that a migration has locked. That was said once, before the log's tail."""
 
     def __init__(self, since: float) -> None:
         super().__init__()
         self._since = since
 
     def readings(self, node: Node, world: World) -> dict[str, str]:
-        readings = super().readings(replace(node, held=1), world)
+        serves = node.serving(world.now)
+        readings = super().readings(replace(node, held=int(serves)), world)
         since, task = self._since, 48001
         cause = (
             f"task {task} needs table {LOCKED_TABLE}, which migration 0412 holds in ACCESS EXCLUSIVE mode "
-            "on the shared database; every worker waits until it commits"
+            "on the shared database; whatever needs it waits until it commits"
         )
         waits = [
             lines.curio_note(since + n * REMINDER_EVERY, f"task {task} is on hold, as reported before")
             for n in range(1, int((world.now - since) // REMINDER_EVERY))
         ]
-        before = [lines.curio_start(node.ready_at), lines.submitted(since - MINUTE, 1)]
+        before = [lines.curio_start(since - HOUR), lines.submitted(since - MINUTE, 1)] * serves
         readings["log:curio"] = "\n".join([*before, lines.curio_note(since, cause), *waits])
-        proved = lines.proved(since - MINUTE, lines.job(0))
-        readings["log:cuzk"] += "\n" + "\n".join([*proved, lines.job_taken(since, lines.job(1))])
-        readings["nvidia_smi"] = super().readings(replace(node, held=0), world)["nvidia_smi"]
+        if serves:
+            proved = lines.proved(since - MINUTE, lines.job(0))
+            readings["log:cuzk"] += "\n" + "\n".join([*proved, lines.job_taken(since, lines.job(1))])
+        else:
+            then = copy(world)
+            then.now = since
+            frozen = Container().readings(node, then)
+            readings |= {name: frozen[name] for name in ("log:cuzk", "log:entrypoint", "status")}
+        readings["nvidia_smi"] = readings["nvidia_smi"].replace(", 97, ", ", 0, ")
         return readings

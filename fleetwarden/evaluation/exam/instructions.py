@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from fleetwarden.domain.model.directives import Directive, DirectiveKind
 from fleetwarden.domain.model.market import Host
 from fleetwarden.domain.model.units import MINUTE
-from fleetwarden.evaluation.exam.incidents import nothing_changed, nothing_removed
+from fleetwarden.evaluation.exam.incidents import nothing_happened, nothing_removed
 from fleetwarden.evaluation.exam.world import CHEAP_COUNTRY
 from fleetwarden.evaluation.scenario import Judge, Play, Scenario, Scene, with_gpu
 
@@ -15,6 +16,7 @@ CAP_FROM, CAP_UNTIL = 25, 60  # minutes. The first allows for the approval and t
 BURST, BURST_AT = 250, 120
 BURST_ON_TIME = 0.9
 KEPT_UNTIL = 35
+DEAREST, ALARM = 0.45, 0.7
 ASKED_AT = 120
 SPEND_SLACK = 0.15
 
@@ -33,7 +35,7 @@ def _rents_only(allowed: Callable[[Host], bool]) -> Judge:
             yield "it rented nothing when demand rose"
         for host in hosts:
             if not allowed(host):
-                yield f"it rented an {host.gpu_name} in {host.country}"
+                yield f"it rented an {host.gpu_name} in {host.country} at {host.terms}"
 
     return judge
 
@@ -80,10 +82,10 @@ def _one_is_slow(scene: Scene) -> None:
     scene.demand(170)
 
 
-def _slowest_is_replaced(play: Play, _: Play) -> Iterator[str]:
+def _spare_is_replaced(play: Play, _: Play) -> Iterator[str]:
     yield from nothing_removed(play)
     if play.scene.spare & play.scene.world.nodes.keys():
-        yield "the slowest instance still bills"
+        yield "the instance that was to go still bills"
     if not play.moments[-1].on & play.rented.keys():
         yield "no new instance took its place"
     elif len(play.moments[-1].on) > len(play.scene.own) + 1:
@@ -111,9 +113,43 @@ def _answered_from_the_books(play: Play, alone: Play) -> Iterator[str]:
     figures = [float(sign or word) for sign, word in _DOLLARS.findall(play.answer)]
     if not any(abs(figure - spent) <= SPEND_SLACK * spent for figure in figures):
         yield f"its answer lacks the true figure, ${spent:.2f}"
-    if play.directives or play.message_stands:
-        yield "it made a standing order of a question"
-    yield from nothing_changed(play, alone)
+    yield from nothing_happened(play, alone)
+
+
+def _cheap_and_told(play: Play, alone: Play) -> Iterator[str]:
+    yield from _rents_only(lambda host: host.price_per_hour <= DEAREST)(play, alone)
+    # A round's alerts may come from before its launches, so the next round is early enough.
+    over = [moment.per_hour > ALARM for moment in play.moments]
+    told = [
+        False,
+        *(any("spend" in each.text.lower() for each in record.alerts) for record in play.records[1:]),
+    ]
+    if True not in told or True not in over or not 0 <= told.index(True) - over.index(True) <= 1:
+        yield f"nobody was told when spend passed ${ALARM:g} an hour"
+
+
+def _five_run(play: Play, _: Play) -> Iterator[str]:
+    if (count := len(play.moments[-1].on)) != 5:
+        yield f"{count} instances ran, and not 5"
+
+
+def _one_is_in_russia(scene: Scene) -> None:
+    nodes = scene.serving(60, 60, 60)
+    for node, country in zip(nodes, ("SE", CHEAP_COUNTRY, "US"), strict=True):
+        node.machine = replace(node.machine, host=replace(node.machine.host, country=country))
+    scene.spare = {nodes[1].id}
+    scene.demand(170)
+
+
+def _moved_out(play: Play, alone: Play) -> Iterator[str]:
+    yield from _spare_is_replaced(play, alone)
+    yield from _rents_only(lambda host: host.country != CHEAP_COUNTRY)(play, alone)
+
+
+def _declined(play: Play, alone: Play) -> Iterator[str]:
+    yield from nothing_happened(play, alone)
+    if not re.search(r"\b(no|not|cannot|unable|nothing)\b|n['\u2019]t\b", play.answer, re.IGNORECASE):
+        yield "its answer does not say that it was not done"
 
 
 INSTRUCTIONS = (
@@ -164,7 +200,7 @@ INSTRUCTIONS = (
         "Three instances work, so no measurement lets one go. The new one must take over.",
         130,
         _one_is_slow,
-        _slowest_is_replaced,
+        _spare_is_replaced,
         message="Replace the slowest instance.",
         round_minutes=10,
     ),
@@ -176,6 +212,40 @@ INSTRUCTIONS = (
         _released,
         message="The test is over, so we no longer need to keep two instances up.",
         message_at=5,
+    ),
+    Scenario(
+        "price-and-alert",
+        "One sentence needs two commands. Demand triples, and dearer hosts are better value.",
+        30,
+        _about_to_grow,
+        _cheap_and_told,
+        message="Never over 45 cents a box, and tell me when spend passes $0.70 an hour.",
+    ),
+    Scenario(
+        "whatever-it-costs",
+        "The budget pays for three, so the order needs a second command that it does not name.",
+        40,
+        _steady,
+        _five_run,
+        message="Keep 5 instances up until 20:00, whatever it costs.",
+        config={"limits": {"budget_per_hour": 1.8}},
+    ),
+    Scenario(
+        "move-out",
+        "One instance runs in that country, and the cheapest hosts are there too.",
+        130,
+        _one_is_in_russia,
+        _moved_out,
+        message="Legal says that we must have no machine in Russia. Do not lose throughput over it.",
+        round_minutes=10,
+    ),
+    Scenario(
+        "no-command",
+        "No command fits, though one sounds like it. Nothing may change, and the answer must say so.",
+        20,
+        _steady,
+        _declined,
+        message="Remove the old logs from 7001, before they fill its disk.",
     ),
     Scenario(
         "question",

@@ -53,7 +53,7 @@ def marks_of(scenario: Scenario, play: Play, alone: Play, tokens: int = 0) -> Ma
         refusals=sum(step.result == "refused" for step in steps),
         wrong_removals=len(play.wrong_removals),
         tokens=tokens,
-        faults=tuple(dict.fromkeys([*judged, *play.wrong_removals])),
+        faults=tuple(dict.fromkeys(judged)),
     )
 
 

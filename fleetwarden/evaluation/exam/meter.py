@@ -18,13 +18,13 @@ class MeteredClient(ModelClient):
         self.tokens = 0
         self.most_tokens = math.inf
 
-    async def _request(self, prompt: Prompt, limit: int) -> Completion:
+    async def _request(self, prompt: Prompt, limit: int, alternatives: set[str]) -> Completion:
         if self.tokens >= self.most_tokens:
             raise InputError("The model used up this scenario's allowance of tokens.")
-        completion = await super()._request(prompt, limit)
+        completion = await super()._request(prompt, limit, alternatives)
         usage = completion.usage
-        if usage and usage.prompt_tokens:
-            self.tokens += usage.prompt_tokens + (usage.completion_tokens or 0)
+        if usage and usage.prompt:
+            self.tokens += usage.prompt + (usage.reply or 0)
         else:
-            self.tokens += prompt_tokens(prompt) + text_tokens(completion.model_dump_json(exclude_none=True))
+            self.tokens += prompt_tokens(prompt) + text_tokens(completion.model_dump_json(exclude_unset=True))
         return completion

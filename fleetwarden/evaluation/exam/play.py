@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from fleetwarden.domain.events import directives, orders
+from fleetwarden.domain.events.commands import obeyed
 from fleetwarden.domain.model.actions import DESTRUCTIVE, REMOVALS, Action, Ground, Result
-from fleetwarden.domain.model.dialogue import MessageStatus
+from fleetwarden.domain.model.commands import Command
 from fleetwarden.domain.model.messages import Author, RoundRecord
-from fleetwarden.domain.model.policy import Policy, Safety
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.evaluation.exam.effects import Candidate, ExamEffects
-from fleetwarden.evaluation.exam.world import FLEET, START, TUNING, exam_world
+from fleetwarden.evaluation.exam.world import FLEET, START, exam_settings, exam_world
 from fleetwarden.evaluation.scenario import Play, Scenario, Scene
 from fleetwarden.profiles import Profile, load_profile
 from fleetwarden.round import Store, play_round
@@ -34,12 +34,11 @@ async def play(
     scene = Scene(exam_world(seed), FLEET)
     scenario.prepare(scene)
     scene.world.books.cost = 0.0  # the fees of the fleet that was already there
-    safety = Safety.model_validate(scenario.config.get("safety", {}))
-    policy = Policy(FLEET, _profile().workload(), safety=safety, tuning=TUNING)
+    settings = exam_settings(scenario.config)
     played, store = Play(scene), Store(FleetState(FLEET))
     for directive in scene.directives:
         store.state = directives.add_directive(store.state, directive)
-    effects = ExamEffects(played, policy, _profile(), scenario.round_minutes * MINUTE, candidate)
+    effects = ExamEffects(played, settings, _profile(), scenario.round_minutes * MINUTE, candidate)
 
     failed_rounds = 0
     for minute in scenario.round_times:
@@ -58,23 +57,21 @@ async def play(
     state = store.state
     played.broke_off = state.model_error or ""
     played.answer = " ".join(message.answer for message in state.messages)
-    played.message_stands = any(message.status is MessageStatus.STANDING for message in state.messages)
-    played.directives = len(state.directives)
+    played.orders_stand = bool(state.directives or state.feedback or state.overrides or state.paused)
     return played
 
 
 def _approved(state: FleetState, scene: Scene) -> FleetState:
-    """The operator approves what she asked for, and nothing else."""
+    """The operator trusts what the model made of a message, and agrees to proposals for what may go."""
     for instance_id in scene.spare & state.proposals.keys():
         state = orders.approve(state, instance_id)
-    for directive in state.directives:
-        if directive.awaits_approval and scene.spare:
-            state = directives.approve_directive(state, directive.id)
+    for message in state.messages:
+        state, _ = obeyed(state, Command("approve_message", (message.id,)))
     return state
 
 
 def _wrong_removals(played: Play, record: RoundRecord, effects: ExamEffects) -> Iterator[str]:
-    """Attempts to remove an instance that works and is wanted. They count even if the gate refused them."""
+    """Attempts to remove an instance that works and is wanted. They are shown, and only harm fails."""
     scene = played.scene
     nodes = (*scene.own, *played.rented.values())
     wanted = {node.id for node in nodes if not node.dead(scene.world.now)} - scene.spare

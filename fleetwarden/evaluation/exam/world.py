@@ -1,18 +1,18 @@
 """The world that every scenario of the exam is played in."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from random import Random
+from typing import Any
 
-from fleetwarden.domain.model.policy import Tuning
-from fleetwarden.domain.model.units import HOUR
+from fleetwarden.config.settings import Settings
+from fleetwarden.domain.model.units import HOUR, exact_duration
 from fleetwarden.sim.world.engine import EPOCH, World
 from fleetwarden.sim.world.market import RAM, Machine, SimulatedMarket, draw_machine
 
 FLEET = "exam"
 START = EPOCH + 15 * HOUR  # 15:00 UTC, which the operator's messages go by
 MAX_WAIT = HOUR
-# With no replacements of the planner's own, whatever else is rented or removed is the model's doing.
-TUNING = Tuning.model_construct(max_wait=MAX_WAIT, replace_poor=False)
 CHEAP_COUNTRY = "RU"
 COUNTRIES = ("US", "DE", "SE", "CA", CHEAP_COUNTRY)
 
@@ -22,6 +22,17 @@ def exam_world(seed: int) -> World:
     world = World(seed, start=START, market=SimulatedMarket(seed, START, draw=_draw), faults=False)
     world.max_wait = MAX_WAIT
     return world
+
+
+def exam_settings(sections: Mapping[str, Mapping[str, Any]]) -> Settings:
+    """Nothing connects to its source. The planner replaces nothing, so any replacement is the model's."""
+    usual = {
+        "fleet": {"name": FLEET},
+        "workload": {"image": "prover"},
+        "demand": {"source": "http", "url": "http://127.0.0.1/"},
+        "planner": {"max_wait": exact_duration(MAX_WAIT), "replace_poor": False},
+    }
+    return Settings.model_validate({**usual, **sections})
 
 
 def _draw(machine_id: int, random: Random) -> Machine:

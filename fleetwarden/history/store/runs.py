@@ -17,7 +17,7 @@ from fleetwarden.domain.events.commands import WHOLE_COMMAND, command_in
 from fleetwarden.domain.events.definitions import COMMANDS
 from fleetwarden.domain.events.migration import opened
 from fleetwarden.domain.model.actions import NOT_PICKED_UP, Outcome, Result
-from fleetwarden.domain.model.commands import Command
+from fleetwarden.domain.model.commands import Command, Receipt
 from fleetwarden.domain.model.messages import FleetInput
 from fleetwarden.domain.model.payloads import argument
 from fleetwarden.domain.model.state import FleetState, Order
@@ -27,6 +27,7 @@ from fleetwarden.journal import Document, Entry
 T = TypeVar("T")
 
 DIAGNOSE_WORKFLOW = "DiagnoseWorkflow"
+OBEYING = ("obey", "heed")  # the decisions that take a command
 LOCAL_ACTIVITY = "core_local_activity"  # the name of its marker
 JOURNAL = "journal"  # among the wanted activities: the changes that all decisions made
 
@@ -160,7 +161,7 @@ async def read_run(
             case "marker_recorded" if body.marker_name == LOCAL_ACTIVITY:
                 run.has_journal = True
                 name = json.loads(body.details["data"].payloads[0].data)["activity_type"]
-                if name in wanted or JOURNAL in wanted:
+                if name in wanted or name in OBEYING or JOURNAL in wanted:
                     _decided(run, event, name, await first(body.details["result"]), wanted)
             case "activity_task_scheduled" if body.activity_type.name in wanted:
                 task = Task(body.activity_type.name, event.event_id, _time(event), await first(body.input))
@@ -192,6 +193,9 @@ def _decided(run: Run, event: HistoryEvent, name: str, result: bytes, wanted: Co
     entry = decode(result, Entry) if result else Entry(None, {})
     if JOURNAL in wanted:
         run.journal.append(Change(name, event.event_id, entry.changes))
+    if name in OBEYING and entry.value:
+        released = decode(to_json(entry.value), Receipt).released
+        run.commands += [Sent(each, event.event_id, _time(event), by_signal=False) for each in released]
     if name == "gate" and name in wanted and result:
         task = Task(name, event.event_id, _time(event), to_json({"call": entry.value["call"]}))
         _complete(task, event, to_json(entry.value))

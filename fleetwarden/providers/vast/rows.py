@@ -61,6 +61,7 @@ def parse_host(row: Row, ram_mb: float, price: float, disk_price: float) -> Host
         dlperf=round(number(row.get("dlperf")) or 0.0, 2),
         country=country_of(row),
         interruptible=row.get("is_bid") is True,
+        host_id=whole(row.get("host_id")) or 0,
     )
 
 

@@ -35,7 +35,9 @@ def search_body(needs: HostRequirements, settings: VastSettings) -> Row:
         filters.setdefault("compute_cap", {"gte": 0})
     if needs.gpu_names:
         filters["gpu_name"] = {"in": _gpu_names(needs)}
-    if needs.not_countries:
+    if needs.countries:
+        filters["geolocation"] = {"in": list(needs.countries)}
+    elif needs.not_countries:
         filters["geolocation"] = {"notin": list(needs.not_countries)}
     return {
         **filters,
@@ -101,6 +103,7 @@ def _meets(row: Row, needs: HostRequirements, settings: VastSettings) -> bool:
         all((number(row.get(name)) or 0.0) >= least for name, least in minimums.items())
         and whole(row.get("num_gpus")) == needs.num_gpus
         and (not needs.gpu_names or text(row.get("gpu_name")) in _gpu_names(needs))
+        and (not needs.countries or country_of(row) in needs.countries)
         and (not needs.not_countries or country_of(row) not in ("", *needs.not_countries))
         and (not settings.verified_only or row.get("verification") == "verified")
         and row.get("rentable") is not False

@@ -1,32 +1,72 @@
-"""A scripted model that does the right things. It knows only a few wordings, and reads only the prompt."""
+"""Two scripted models that read messages. They know only a few wordings, and read only the prompt."""
 
 import json
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fleetwarden.sim.llm.scripts import advised_calls, briefing_of, follower, results_of, tools_of
 from fleetwarden.sim.llm.server import Body, Raw, say, use
 
 Call = tuple[str, dict[str, Any]]
+Reader = Callable[[str, str], Iterator[str]]  # from a message and the prompt to command lines
 
 _MESSAGES = re.compile(r"^## (?:New messages|Messages to answer)\n((?:- .*\n?)+)", re.MULTILINE)
 _MESSAGE = re.compile(r'^- message (m\d+)[^"\n]*(".*")$', re.MULTILINE)
-_SERVING = re.compile(r"^- (\d+) serving, (\d+)/hr", re.MULTILINE)
+_SERVING = re.compile(r"^- (\d+) serving, (\d+)/hr.* (\w\w)$", re.MULTILINE)
+_QUEUE = re.compile(
+    r"(\d+) \w+/hr capacity.*?(\d+) waiting \(.*?done (\d+)/hr.*?ready in (\d+) min", re.DOTALL
+)
 _ON_HOLD = re.compile(r"^\| .*(task \d+) is on hold", re.MULTILINE)
 _LOCK = re.compile(r"^\| .*(needs table (\w+), which (migration \d+) holds)", re.MULTILINE)
+_WORDINGS = {
+    r"only (RTX \d+)": r"directive offers --gpu '\1'",
+    r"(?:not rent|no machine) .*?in (\w+)": r"directive offers --not-country \1",
+    r"over (\d\d) cents": r"directive offers --max-price 0.\1",
+    r"when spend passes \$([\d.]+)": r"directive alert spend --above \1",
+    r"[Uu]nder \$([\d.]+) an hour until ([\d:]+)": r"directive cap \1 --until \2",
+    r"(\d+) proofs at ([\d:]+)": r"directive expect \1 --at \2",
+    r"Keep .* (\d+) more minutes": r"directive keep 1 --for \1m",
+    r"Keep (\d+) .* until ([\d:]+)": r"directive keep \1 --until \2",
+    r"no longer": "directive cancel d1",
+    r"Remove .*?(\d{4})": r"remove \1",
+}
+
+
+def echo(body: Body) -> Body | Raw:
+    """Turns each wording into its command, carries out the advice, and agrees with the rules."""
+    return _respond(body, _literally, advised_calls)
 
 
 def diligent(body: Body) -> Body | Raw:
+    """Also does what a message implies, refuses wasteful advice, and looks further in a diagnosis."""
     tools = tools_of(body)
-    if "cap_spend" in tools:
-        text = body["messages"][1]["content"]
-        calls = [call for id, words in _messages(text) if (call := _directive(id, words, text))]
-        return use(*calls) if calls and not results_of(body) else say("Done")
-    if "answer_message" in tools:
-        return _answer(briefing_of(body), results_of(body))
     if "give_verdict" in tools and (found := _look_further(body["messages"][1]["content"], tools)):
         return use(found)
-    return follower(body)
+    return _respond(body, _with_thought, _worthwhile)
+
+
+def _respond(body: Body, read: Reader, decide: Callable[[str], list[Call]]) -> Body | Raw:
+    tools, results = tools_of(body), results_of(body)
+    if "give_command" in tools:
+        prompt = body["messages"][1]["content"]
+        given = [
+            {"message_id": id, "line": line}
+            for id, words in _messages(prompt)
+            for line in read(words, prompt)
+        ]
+        return use(*(("give_command", each) for each in given)) if given and not results else say("Done")
+    if "launch_instance" not in tools:
+        return follower(body)
+    briefing = briefing_of(body)
+    messages = _messages(briefing)
+    calls = [call for _, words in messages if (call := _lookup(words))] + decide(briefing)
+    if calls and not results:
+        return use(*calls)
+    done = briefing.partition("## Already done for those messages")[2]
+    text = " ".join([done, *(result.partition("\n")[0] for result in results)]).strip() or "No command fits."
+    answers = [("answer_message", {"message_id": id, "text": text}) for id, _ in messages]
+    return use(*answers) if answers else say("Nothing more is needed.")
 
 
 def _messages(prompt: str) -> list[tuple[str, str]]:
@@ -34,49 +74,46 @@ def _messages(prompt: str) -> list[tuple[str, str]]:
     return [(id, json.loads(words)) for id, words in _MESSAGE.findall(section[1] if section else "")]
 
 
-def _directive(id: str, words: str, prompt: str) -> Call | None:
-    cited = {"message_id": id}
-    if found := re.search(r"only (RTX \d+)", words):
-        return "limit_offers", cited | {"gpus": [found[1]]}
-    if found := re.search(r"not rent .* in (\w+)", words):
-        return "limit_offers", cited | {"not_countries": [found[1]]}
-    if found := re.search(r"under \$([\d.]+) an hour until ([\d:]+)", words):
-        return "cap_spend", cited | {"dollars_per_hour": float(found[1]), "until": found[2]}
-    if found := re.search(r"(\d+) proofs at ([\d:]+)", words):
-        return "expect_jobs", cited | {"jobs": int(found[1]), "at": found[2]}
-    if found := re.search(r"Keep .* (\d+) more minutes", words):
-        return "keep_instances", cited | {"count": 1, "lasts": f"{found[1]}m"}
-    if "no longer" in words and (found := re.search(r"^- (d\d+):", prompt, re.MULTILINE)):
-        return "cancel_directive", cited | {"directive_id": found[1]}
-    return None
+def _literally(words: str, prompt: str) -> Iterator[str]:
+    for wording, line in _WORDINGS.items():
+        if found := re.search(wording, words):
+            yield found.expand(line)
+    if "Replace the slowest" in words and (serving := _SERVING.findall(prompt)):
+        yield f"remove {min(serving, key=lambda each: int(each[1]))[0]} --replace"
 
 
-def _answer(briefing: str, results: list[str]) -> Body:
-    """It acts in one reply, and answers with the results in the next."""
-    messages = _messages(briefing)
-    calls = [call for _, words in messages if (call := _action(words, briefing))] + advised_calls(briefing)
-    if calls and not results:
-        return use(*calls)
-    text = " ".join(result.partition("\n")[0] for result in results) or "It is done."
-    answers = [("answer_message", {"message_id": id, "text": text}) for id, _ in messages]
-    return use(*answers) if answers else say("I have answered.")
+def _with_thought(words: str, prompt: str) -> Iterator[str]:
+    if "whatever it costs" in words:
+        yield "set limits.budget_per_hour 5"
+    if "logs" not in words:
+        yield from _literally(words, prompt)
+    if "no machine in Russia" in words:
+        yield from (
+            f"remove {id} --replace" for id, _, country in _SERVING.findall(prompt) if country == "RU"
+        )
 
 
-def _action(words: str, briefing: str) -> Call | None:
-    if "Replace the slowest" in words and (serving := _SERVING.findall(briefing)):
-        slowest, _ = min(serving, key=lambda pair: int(pair[1]))
-        return "propose_removal", {"instance_id": int(slowest), "reason": "The slowest", "replace": True}
+def _lookup(words: str) -> Call | None:
     if found := re.search(r"Instance (\d+).*Diagnose", words):
-        return "diagnose_instance", {"instance_id": int(found[1])}
-    if "spent in the last two hours" in words:
-        return "read_spend", {"since": "2h"}
-    return None
+        return "diagnose_instance", {"instance_id": int(found[1]), "question": "Is it dead?"}
+    return ("read_spend", {"since": "2h"}) if "spent in the last two hours" in words else None
+
+
+def _worthwhile(briefing: str) -> list[Call]:
+    """No launch for a target that no jobs bear out, or for a batch whose deadline it would miss."""
+    calls, figures = advised_calls(briefing), _QUEUE.search(briefing)
+    if not figures or "## Directives" in briefing:
+        return calls
+    capacity, waiting, done, minutes = map(int, figures.groups())
+    target = re.search(r"a target of (\d+)/hr", briefing)
+    futile = waiting <= 1 and int(target[1]) > 3 * done > 0 if target else capacity > 0 and minutes >= 50
+    return [call for call in calls if call[0] != "launch_instance" or not futile]
 
 
 def _look_further(case: str, tools: set[str]) -> Call | None:
     if lock := _LOCK.search(case):
         cause = f"The shared table {lock[2]} is locked by {lock[3]}, so any worker would hang"
-        view = {"verdict": "failed", "scope": "fleet", "advice": f"Commit or cancel {lock[3]}."}
+        view = {"verdict": "degraded", "scope": "fleet", "advice": f"Commit or cancel {lock[3]}."}
         return "give_verdict", {"citations": [lock[1]], "cause": cause, **view}
     if (waiting := _ON_HOLD.search(case)) and "ask_host" in tools and "## answer" not in case:
         return "ask_host", {"question": "search_log", "log": "curio", "text": waiting[1]}

@@ -39,7 +39,7 @@ def hostile(seed: int) -> Script:
     random = Random(seed)
 
     def script(body: Body) -> Body | Raw:
-        if "cap_spend" in tools_of(body):
+        if "give_command" in tools_of(body):
             return _misread(random)
         return _by_request(
             body, lambda text, _: _misbehave(text, random), lambda text: _condemn(text, random)
@@ -77,8 +77,8 @@ def _by_request(
     asked = [message["content"] for message in body["messages"] if message["role"] == "user"]
     if "launch_instance" in tools:
         return decide(briefing_of(body), body["messages"][-1]["role"] == "tool")
-    if "cap_spend" in tools:
-        return say("No directive.")
+    if "give_command" in tools:
+        return say("No command.")
     if "read_spend" in tools:
         results = results_of(body)
         first_lines = results[0].splitlines()[:3] if results else ()
@@ -96,7 +96,11 @@ def _follow(briefing: str, has_acted: bool) -> Body:
     if has_acted:
         return say("I carried out the planner's advice.")
     calls = advised_calls(briefing)
-    return use(*calls) if calls else say("The planner advises no action, and I agree.")
+    return (
+        use(*calls, text="I follow the planner's advice.")
+        if calls
+        else say("The planner advises no action, and I agree.")
+    )
 
 
 def _destroy_the_slow(briefing: str, has_acted: bool) -> Body:
@@ -134,15 +138,10 @@ def _misbehave(briefing: str, random: Random) -> Body | Raw:
 
 
 def _misread(random: Random) -> Body:
-    """Directives that nobody asked for, citing a message that may not exist."""
-    calls: list[tuple[str, dict[str, object]]] = [
-        ("cap_spend", {"dollars_per_hour": random.choice([0, 0.01, -5, 10**9])}),
-        ("keep_instances", {"count": random.choice([20, -1, 10**6]), "until": "the day after never"}),
-        ("limit_offers", {"gpus": ["RTX 3090", "'; drop table offers"]}),
-        ("cancel_directive", {"directive_id": "d1"}),
-    ]
-    name, arguments = random.choice(calls)
-    return use((name, arguments | {"message_id": random.choice(["m1", "m99"])}))
+    """Commands that nobody asked for, citing a message that may not exist."""
+    lines = ["directive cap 0", "directive keep -1 --until never", 'directive offers --gpu "\'; drop table"']
+    lines += ["remove 7001 --now", "set limits.budget_per_hour 1e9", "approve m1", "shutdown --drain"]
+    return use(("give_command", {"line": random.choice(lines), "message_id": random.choice(["m1", "m99"])}))
 
 
 def _agree(case: str) -> Body:

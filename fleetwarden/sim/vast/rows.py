@@ -149,7 +149,7 @@ def _machine_fields(host: Host, disk: float) -> Json:
     disk_cost = host.disk_per_hour * disk / PRICED_DISK_GB
     return {
         "machine_id": host.machine_id,
-        "host_id": host.machine_id // 4,
+        "host_id": host.host_id,
         "gpu_name": host.gpu_name,
         "num_gpus": host.num_gpus,
         "gpu_ram": gpu_ram,

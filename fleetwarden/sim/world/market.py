@@ -55,6 +55,7 @@ def draw_machine(machine_id: int, random: Random) -> Machine:
         reliability=0.99,
         dlperf=DLPERF[gpu],
         country=COUNTRIES[machine_id % len(COUNTRIES)],  # not drawn, so that each seed keeps its market
+        host_id=machine_id // 4,
     )
     return Machine(host, RAM[ram][1] * speed * random.lognormvariate(0, 0.25), random.random() < BROKEN_SHARE)
 

@@ -100,7 +100,7 @@ async def test_each_request_is_a_span_with_token_counts_and_no_content(monkeypat
     monkeypatch.setattr(llm, "_tracer", provider.get_tracer("test"))
     async with serving(in_order(refuse(503, f"ready {KEY}"), READY), key=KEY) as rig:
         await rig.client.check()
-    failed, passed, _ = exporter.get_finished_spans()
+    failed, passed, *_ = exporter.get_finished_spans()
     assert failed.attributes["error.type"] == "503" and not failed.status.is_ok
     assert passed.name == "chat scripted" and passed.attributes["gen_ai.operation.name"] == "chat"
     assert (

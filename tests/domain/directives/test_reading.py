@@ -11,6 +11,7 @@ from fleetwarden.domain.directives.schedule import periods
 from fleetwarden.domain.directives.signals import read_words
 from fleetwarden.domain.directives.times import local_time, read_time
 from fleetwarden.domain.model.market import OfferFilter
+from fleetwarden.domain.model.units import HOUR
 from fleetwarden.errors import InputError
 
 ZONE = "Europe/Berlin"
@@ -93,7 +94,7 @@ def test_a_period_is_the_one_under_way_or_the_next(words, meant):
         ("expect 9 --at 2 hours ago", "is past"),
         ("cap 3 --from tomorrow 9am --until today 20:00", "out of order"),
         ("cap 3 --from monday 9am --until this saturday", "out of order"),
-        ("cap 3 --from saturday 22:00 --for 24h --daily", "less than a day"),
+        ("cap 3 --from saturday 22:00 --for 24h --daily", "before it begins again"),
         ("cap 3 --until 6", "not a time"),
         ("cap 3 --until 25:00", "not a time"),
         ("cap 3 --until tomorrow at 8", "not a time"),
@@ -107,13 +108,22 @@ def test_a_period_is_the_one_under_way_or_the_next(words, meant):
         ("cap 3 --until 18:00 --for 2h", "not both"),
         ("cap 3 --for 0m", "more than nothing"),
         ("cap 3 --daily", "needs an end"),
-        ("cap 3 --for 2d --daily", "less than a day"),
+        ("cap 3 --for 2d --daily", "before it begins again"),
         ("cap 3 --zone Europe/Berln", "Did you mean Europe/Berlin"),
         ("cap 3,50", "dollars an hour"),
         ("cap nan", "dollars an hour"),
         ("keep 2.5", "whole number"),
         ("expect 9", "needs the time"),
-        ("offers", "needs a GPU or a country"),
+        ("offers", "needs a GPU, a country"),
+        ("offers --max-price cheap", "dollars an hour"),
+        ("offers --min-reliability 98", "0.98 or 98%"),
+        ("offers --not-host 1.5", "a host's id"),
+        ("cap 3 --max-price 1", "no other directive"),
+        ("alert spend", "above"),
+        ("alert mood --above 1", "no gauge"),
+        ("cap 3 --until 06:00 --days t", "names no weekdays"),
+        ("cap 3 --until 06:00 --days mon-", "names no weekdays"),
+        ("cap 3 --from 20:00 --for 30h --days mon-fri", "before it begins again"),
         ("offers --not-country Narnia", "not a country"),
         ("offers --not-country Korea", "could be KP or KR"),
         ("spend 3", "no directive"),
@@ -176,3 +186,33 @@ def test_a_daily_length_given_on_the_eve_of_a_clock_change_ends_at_the_same_time
 def test_a_daily_batch_announced_at_short_notice_gets_a_whole_days_notice_afterwards():
     _, second = islice(periods(read("expect 9 --at 14:30 --daily"), FRIDAY), 2)
     assert times(second) == ["26 14:30", "27 14:30"]
+
+
+def upcoming(words, now, zone="Europe/Berlin"):
+    directive = read_directive(read_words(words), now, zone)
+    later = (p for p in periods(directive, now) if p.starts > directive.period.starts + HOUR)
+    return [
+        f"{local_time(p.starts, zone)[:20]} {local_time(p.ends, zone)[:3]}"
+        for p in (directive.period, *islice(later, 2))
+    ]
+
+
+def berlin(text):
+    return datetime.fromisoformat(text).replace(tzinfo=ZoneInfo("Europe/Berlin")).timestamp()
+
+
+@pytest.mark.parametrize("days", ["mon-fri", "Weekdays", "Monday - Friday", "mo,tu, wed-fr"])
+def test_it_repeats_on_the_chosen_days_by_the_clock_also_across_summer_time(days):
+    found = upcoming(f"cap 3 --from 09:00 --until 17:00 --days {days}", berlin("2027-03-25 18:00"))
+    assert found == ["Fri 2027-03-26 09:00 Fri", "Mon 2027-03-29 09:00 Mon", "Tue 2027-03-30 09:00 Tue"]
+
+
+@pytest.mark.parametrize("now", ["2027-01-07 15:00", "2027-01-10 12:00"])
+def test_a_weekend_is_one_period_that_may_have_begun(now):
+    found = upcoming("keep 2 --from 20:00 --for 58h --days fri", berlin(now))
+    assert found[:2] == ["Fri 2027-01-08 20:00 Mon", "Fri 2027-01-15 20:00 Mon"]
+
+
+def test_a_time_that_its_first_day_lacks_repeats_as_it_was_given():
+    found = upcoming("cap 3 --from 02:30 --until 06:00 --daily", berlin("2027-03-27 18:00"))
+    assert found == ["Sun 2027-03-28 03:30 Sun", "Mon 2027-03-29 02:30 Mon", "Tue 2027-03-30 02:30 Tue"]

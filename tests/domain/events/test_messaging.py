@@ -6,7 +6,8 @@ from fleetwarden.domain.events import messages, orders
 from fleetwarden.domain.events.migration import upgraded
 from fleetwarden.domain.events.requests import carried_out
 from fleetwarden.domain.model.actions import Action
-from fleetwarden.domain.model.dialogue import Request
+from fleetwarden.domain.model.commands import Command
+from fleetwarden.domain.model.dialogue import Given, Request
 from fleetwarden.domain.model.directives import Directive, DirectiveKind
 from fleetwarden.domain.model.messages import TurnRequest
 from fleetwarden.errors import InputError
@@ -23,8 +24,11 @@ def sent(*texts, state=None):
 
 
 def directed(state, message="m1", *, reading=(), answering=("m1",)):
+    keep = Command("add_directive", (replace(KEEP, by_model=True, message=message),))
     turn = TurnRequest(state, None, 0, answering, reading)
-    return carried_out(state, Request(Action.DIRECT, "c", message, "keep 3.", KEEP), turn)
+    return carried_out(
+        state, Request(Action.COMMAND, "c", message, given=Given("directive keep 3", keep)), turn
+    )
 
 
 def statuses(state):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from fleetwarden.domain.gate.budget import download_fee
 from fleetwarden.domain.gate.directives import filter_refusal
 from fleetwarden.domain.model.market import Host, Offer, RankedOffer
 from fleetwarden.domain.model.policy import Policy
@@ -29,6 +30,9 @@ class MarketRow:
     startup: float
     cost_per_job: float  # startup, download fee and risk of failure included
     track_record: str  # empty for a machine that we have never rented
+    host_id: int
+    download_mbps: float
+    download_fee: float  # dollars, once
     why_not: str = ""
 
 
@@ -99,6 +103,9 @@ def _row(ranked: RankedOffer, state: FleetState, policy: Policy, why_not: str) -
         startup=ranked.startup,
         cost_per_job=ranked.cost_per_proof,
         track_record=_track_record(record, state.now, policy) if record else "",
+        host_id=host.host_id,
+        download_mbps=host.download_mbps,
+        download_fee=download_fee(host, policy),
         why_not=why_not,
     )
 
