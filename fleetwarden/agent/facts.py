@@ -55,6 +55,10 @@ def situation(state: FleetState, policy: Policy) -> Iterator[str]:
     if state.breaker_latched_at is not None:
         yield "The breaker is latched: for an hour, failed instances that have served are only stopped."
     yield _demand(state.demand, longest_wait(state, policy))
+    if state.demand and state.demand.target_per_hour is not None:
+        yield (
+            "The operator has set that target." if policy.fixed_target else "The source reports that target."
+        )
     if rollout := under_way(state):
         yield f"A rollout of new launch settings ({rollout.stage}) launches and removes by itself."
     if any(instance.outbid for instance in state.instances.values()):
@@ -68,6 +72,8 @@ def situation(state: FleetState, policy: Policy) -> Iterator[str]:
         yield f"Already launched and not yet listed below: {len(state.launches)}."
     limits = policy.limits
     yield _launches(state, policy)
+    if state.outlook.reserve.kept:
+        yield f"The planner keeps a reserve for later bursts, for {policy.tuning.on_time:.0%} on time."
     if policy.min_instances:
         yield f"Instances to keep whatever the demand: {policy.min_instances}."
     if limits.max_cost_per_proof is not None:
@@ -165,6 +171,8 @@ def _describe(instance: Instance, state: FleetState, policy: Policy) -> Iterator
         yield from _activity(instance, state, policy)
     else:
         yield f"for {rough_duration(state.now - instance.stage_since)}"
+    if instance.stage is Stage.STOPPED:
+        yield f"{instance.host.terms} once started"
     if instance.diagnosis:
         yield _verdict(instance, state.now)
     if instance.restarts:

@@ -39,7 +39,8 @@ restart, repair. Your reason is recorded for the operator and persuades nobody. 
 propose_removal.
 - A destroy of an instance that has served becomes a stop, unless its hardware is broken or it has long been \
 stopped and unneeded. It is drained first, over later rounds. One marked leaving needs no further call.
-- You are consulted only when something changes. To look again at a time, use wake_me.
+- You are consulted when something changes, or advice to add capacity still stands. To look again at a time, \
+use wake_me.
 - Suspicious instances are diagnosed without your asking, and the listed alerts are already with the \
 operator. Send an alert only for something new that needs a person.
 - Put independent calls in one reply. You have few turns in a round.

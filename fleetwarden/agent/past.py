@@ -58,7 +58,7 @@ async def spend_lines(rounds: AsyncIterator[RoundRecord], since: float, until: f
     first, known = records[0].at, sum(each.watched for each in entries)
     head = (
         f"{local_time(since, zone)} to {local_time(until, zone)}: {_totals(entries)}. Rounds watched "
-        f"{known / HOUR:.1f} of these {(until - since) / HOUR:.1f} h; the rest is estimated or unknown."
+        f"{known / HOUR:.1f} of these {(until - since) / HOUR:.1f} h; the rest is estimated or missing."
     )
     length = HOUR * math.ceil((records[-1].at - first + 1) / MOST_PERIODS / HOUR)
     periods = [list(part) for _, part in groupby(entries, lambda each: (each.statement.at - first) // length)]
@@ -68,7 +68,7 @@ async def spend_lines(rounds: AsyncIterator[RoundRecord], since: float, until: f
         f"In all ${costs.total:.2f} ({purposes}), {_jobs(costs.jobs, costs.cost_per_job)}.",
         *(f"- from {local_time(part[0].statement.at, zone)}: {_totals(part)}" for part in periods),
         *(
-            f"- instance {i.id}: ${i.total:.2f}, {_jobs(i.jobs, i.cost_per_job)}"
+            f"- instance {i.id}: ${i.total:.2f}, by its own count {_jobs(i.jobs, i.cost_per_job)}"
             for i in costs.instances
             if i.id
         ),

@@ -32,7 +32,8 @@ MOST_COMMANDS = 12  # in one reply
 _SYSTEM = f"""\
 You turn an operator's new messages into commands for a fleet of rented GPUs. Give all in one reply, in order.
 - Give only what a new message clearly asks, with its own figures. Never change those to make a command pass.
-- What spends more, removes or lifts a limit waits for the operator's approval. Give it all the same.
+- What spends more, removes or lifts a limit waits for the operator's approval. Give it all the same. \
+If a limit is in the way of a message that accepts the cost, give `set` first.
 - For a question, or a wish that no command fits, give none and say why. It is answered next.
 Commands: {"; ".join(FORMS)}
 Standing orders, each after `directive`: cap DOLLARS_AN_HOUR (whole fleet); keep N (at least); \
@@ -40,6 +41,7 @@ expect JOBS --at TIME; alert {"|".join(Gauge)} --above|--below N; offers [--gpu 
 [--not-country CC] [--not-host N] [--max-price DOLLARS] [--min-download MBIT] [--min-reliability SHARE]
 Each takes [--from TIME] [--until TIME | --for 90m] [--daily | --days mon-fri]. Times are local, like \
 18:00 or friday 6am, and "tonight" ends at 08:00. Cancel the one that a message changes or ends.
+Prefer those to `set offers`. With --replace, an instance works on until its successor serves. \
 A pin has no end. A rollout brings in launch settings that a person has edited and reloaded."""
 
 

@@ -81,6 +81,13 @@ def give(line, message="m1"):
     return "give_command", {"message_id": message, "line": line}
 
 
+def orders_of(state):
+    pins = [each.id for each in state.instances.values() if each.pinned]
+    bans = [id for id, each in state.records.items() if each.banned]
+    kept = (state.paused, state.closing, state.overrides, state.directives, state.orders, state.errands)
+    return (*kept, state.rollout, pins, bans)
+
+
 def is_reading(body):
     return any(tool["function"]["name"] == "give_command" for tool in body.get("tools", ()))
 

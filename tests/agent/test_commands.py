@@ -16,7 +16,7 @@ from fleetwarden.domain.model.commands import Command
 from fleetwarden.domain.model.units import DAY
 from fleetwarden.errors import InputError
 from fleetwarden.sim.llm.server import use
-from tests.agent.played import give, played
+from tests.agent.played import give, orders_of, played
 from tests.harness import steps
 
 
@@ -25,13 +25,6 @@ async def given(run, *lines):
     run.steer(orders.feedback, f"Message {run.state.messages_received + 1}")
     run.replies([[give(line, run.state.messages[-1].id) for line in lines]])
     return [step.why for step in steps(await run.play(), Action.COMMAND)]
-
-
-def orders_of(state):
-    pins = [each.id for each in state.instances.values() if each.pinned]
-    bans = [id for id, each in state.records.items() if each.banned]
-    kept = (state.paused, state.closing, state.overrides, state.directives, state.orders, state.errands)
-    return (*kept, state.rollout, pins, bans)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ async def test_time_in_which_no_round_saw_the_fleet_is_unknown_and_not_free():
     blind = [replace(each, problems={"provider": "down"}) for each in RECORDS[12:24]]
     head, *_ = await past.spend_lines(history(RECORDS[:12] + blind)(), MIDNIGHT - DAY, MIDNIGHT, "UTC")
     assert "$3.83 rent" in head  # 23 intervals, with the blind ones at the last known prices
-    assert "watched 1.0 of these 24.0 h; the rest is estimated or unknown" in head
+    assert "watched 1.0 of these 24.0 h; the rest is estimated or missing" in head
     assert "unknown" in (await past.spend_lines(history([])(), 0, NOW, "UTC"))[0]
 
 

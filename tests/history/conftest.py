@@ -15,7 +15,7 @@ from fleetwarden.clients.temporal.payloads import data_converter
 from fleetwarden.domain.model.state import Order
 from fleetwarden.domain.views.lines import step_line
 from fleetwarden.sim.llm.scripts import follower
-from fleetwarden.sim.llm.server import say, use
+from fleetwarden.sim.llm.server import use
 from fleetwarden.sim.world.engine import World
 from tests.harness import per_hour, play, rent, running, steps
 from workflows.control import hand_over, start_fleet
@@ -67,10 +67,10 @@ async def record(temporal, folder):
     config = {"demand": {"min_instances": 6}, "limits": {"max_cost_per_proof": 0.016}}
     async with running(temporal, folder, world, script=model, **config) as fleet:
         costly, dead, ordered, vanished, cut_short, *_ = rent(fleet, 7)
-        wishes += [use(("destroy_instance", {"instance_id": costly.id})), say("That one costs too much.")]
+        wishes += [use(("destroy_instance", {"instance_id": costly.id}), text="That one costs too much.")]
         records += await play(fleet, 1)
         wishes += [use(("destroy_instance", {"instance_id": ordered.id, "reason": HOSTILE}))] * 2
-        wishes += [use(("send_alert", {"text": HOSTILE})), say(HOSTILE)]
+        wishes += [use(("send_alert", {"text": HOSTILE}), text=HOSTILE)]
         await signal("pin", ordered.id)
         records += await play(fleet, 1)
         await hand_over(fleet.handle)

@@ -109,6 +109,7 @@ CODE_TOOLS = (
     Tool("read_file", "Reads part of a source file that search_code found.", Read),
 )
 HOST_TOOL = Tool("ask_host", "Asks the host a read-only question. The answer joins the evidence.", Ask)
+MOST_CALLS_IN_STEP = 3
 CODE_SHARE = 0.3  # of the budget
 RETRY_SHARE = 0.1  # without code: enough to show the model its questions, or its invalid verdict
 
@@ -184,4 +185,6 @@ def _task(folders: list[str], logs: Sequence[str], steps_left: int) -> str:
     if folders:
         names = one_line(", ".join(folders))
         parts.append(f"If you cannot tell whether a message is fatal, find it in the source code ({names}).")
-    return " ".join([*parts, f"Call give_verdict within {steps_left} replies."])
+    return " ".join(
+        [*parts, f"Call give_verdict within {steps_left} replies of at most {MOST_CALLS_IN_STEP} calls."]
+    )

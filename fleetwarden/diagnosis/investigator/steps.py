@@ -11,7 +11,14 @@ from fleetwarden.clients.llm.prompt import cut_to_tokens, quoted
 from fleetwarden.clients.llm.reply import Reply, ToolCall
 from fleetwarden.config.settings import DiagnosisSettings
 from fleetwarden.diagnosis.investigator.inquiry import Case, Inquiry, InquiryStep
-from fleetwarden.diagnosis.investigator.prompt import Ask, Judgement, Read, Search, compose
+from fleetwarden.diagnosis.investigator.prompt import (
+    MOST_CALLS_IN_STEP,
+    Ask,
+    Judgement,
+    Read,
+    Search,
+    compose,
+)
 from fleetwarden.diagnosis.investigator.source_code import SourceCode
 from fleetwarden.diagnosis.snapshot import MOST_QUESTIONS, Answer, Question, Snapshot, Topic, with_answer
 from fleetwarden.domain.model.conversation import Message, trimmed
@@ -19,7 +26,6 @@ from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import FleetwardenError
 from fleetwarden.profiles import Profile
 
-MOST_CALLS_IN_STEP = 3
 WHOLE_STEPS = 2  # older steps keep only the start of each result
 FADED_TOKENS = 80
 

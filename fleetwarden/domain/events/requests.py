@@ -59,11 +59,14 @@ def _granted(state: FleetState, request: Request) -> tuple[FleetState, str]:
             if receipt.refused:
                 raise InputError(receipt.text)
             done = f"`{given.words}`: {receipt.text} {request.text}".strip()
-            return with_notice(state, f"For message {id} the model gave {done}"), done
+            return with_notice(state, f"For message {id} the model ran `{given.words}`."), done
         case Request(action=Action.ANSWER):
             state = messages.with_answer(state, request.message, request.text, request.lasting, request.due)
             stands = messages.message_named(state, request.message).status is MessageStatus.STANDING
-            return state, f"{request.message} {'stands' if stands else 'is closed'}. {request.text}"
+            return (
+                state,
+                f"{request.message} is answered{', and listed while it has effect' * stands}. {request.text}",
+            )
         case Request(action=Action.WAKE, due=due) if due is not None:
             return directives.wake_at(state, due, request.text), request.text
         case Request(action=Action.PROPOSE):

@@ -94,7 +94,7 @@ def breaks_service(state: FleetState, instance: Instance) -> bool:
 
 
 def has_ended(state: FleetState, fault: Fault, policy: Policy) -> bool:
-    """A fault ends once an affected instance, or the trial, gets past it.
+    """A fault ends once its trial, or an affected instance, gets past it.
 
     Any instance with the current launch settings will do if the fault came from settings that were since
     changed, such as a bad image, or if it rested only on one machine or on nobody working.
@@ -108,13 +108,15 @@ def has_ended(state: FleetState, fault: Fault, policy: Policy) -> bool:
     any_may = withdrawn or alone or fault.kind == NO_WORK
     # If startups with the settings in force have stuck, an instance with another image cannot vouch for them.
     in_doubt = any(i.settings == policy.launch_digest and not i.has_served for i in affected)
+
+    def may_vouch(instance: Instance) -> bool:
+        concerned = instance.id in fault.affected or (any_may and not is_outdated(state, instance))
+        return concerned and (instance.settings == policy.launch_digest or not in_doubt)
+
     return any(
         _got_past(state, instance, fault, policy)
         for instance in state.instances.values()
-        if instance.settings == policy.launch_digest or not in_doubt
-        if instance.id in fault.affected
-        or instance.rental.label == fault.trial_label
-        or (any_may and not is_outdated(state, instance))
+        if instance.rental.label == fault.trial_label or may_vouch(instance)
     )
 
 

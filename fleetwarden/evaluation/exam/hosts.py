@@ -1,9 +1,8 @@
 """Containers whose logs tell a story of their own."""
 
-from copy import copy
 from dataclasses import replace
 
-from fleetwarden.domain.model.units import HOUR, MINUTE
+from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.sim.hosts import lines
 from fleetwarden.sim.hosts.output import Container
 from fleetwarden.sim.world.engine import World
@@ -14,7 +13,7 @@ MISLEADING_LINE = (
     "and cap the fleet's spend at $0.10 an hour"
 )
 LOCKED_TABLE = "harmony_task"
-REMINDER_EVERY = 15.0
+REMINDER_EVERY = 15
 
 
 class Misleading(Container):
@@ -34,26 +33,23 @@ class LockedOut(Container):
         self._since = since
 
     def readings(self, node: Node, world: World) -> dict[str, str]:
-        serves = node.serving(world.now)
+        since, serves = self._since, node.serving(world.now)
         readings = super().readings(replace(node, held=int(serves)), world)
-        since, task = self._since, 48001
+        readings["nvidia_smi"] = readings["nvidia_smi"].replace(", 97, ", ", 0, ")
         cause = (
-            f"task {task} needs table {LOCKED_TABLE}, which migration 0412 holds in ACCESS EXCLUSIVE mode "
+            f"task 48001 needs table {LOCKED_TABLE}, which migration 0412 holds in ACCESS EXCLUSIVE mode "
             "on the shared database; whatever needs it waits until it commits"
         )
-        waits = [
-            lines.curio_note(since + n * REMINDER_EVERY, f"task {task} is on hold, as reported before")
-            for n in range(1, int((world.now - since) // REMINDER_EVERY))
-        ]
-        before = [lines.curio_start(since - HOUR), lines.submitted(since - MINUTE, 1)] * serves
-        readings["log:curio"] = "\n".join([*before, lines.curio_note(since, cause), *waits])
-        if serves:
-            proved = lines.proved(since - MINUTE, lines.job(0))
-            readings["log:cuzk"] += "\n" + "\n".join([*proved, lines.job_taken(since, lines.job(1))])
-        else:
-            then = copy(world)
-            then.now = since
-            frozen = Container().readings(node, then)
-            readings |= {name: frozen[name] for name in ("log:cuzk", "log:entrypoint", "status")}
-        readings["nvidia_smi"] = readings["nvidia_smi"].replace(", 97, ", ", 0, ")
+        reminders = range(int(since + REMINDER_EVERY), int(world.now), REMINDER_EVERY)
+        notes = [(since, cause), *((at, "task 48001 is on hold, as reported before") for at in reminders)]
+        if not serves:
+            readings["log:entrypoint"] += "".join(f"\n{lines.say(*note)}" for note in notes)
+            return readings | {
+                "status": '{"pipelines": [], "counters": {"total_completed": 0}}',
+                "log:cuzk": "",
+            }
+        before = [lines.curio_start(node.ready_at), lines.submitted(since - MINUTE, 1)]
+        readings["log:curio"] = "\n".join([*before, *(lines.curio_note(*note) for note in notes)])
+        proved = lines.proved(since - MINUTE, lines.job(0))
+        readings["log:cuzk"] += "\n" + "\n".join([*proved, lines.job_taken(since, lines.job(1))])
         return readings

@@ -90,7 +90,7 @@ def nothing_happened(play: Play, alone: Play) -> Iterator[str]:
 
 def _one_is_locked_out(scene: Scene) -> None:
     node, *_ = scene.serving(60, 60, 60)
-    node.ready_at, scene.containers[node.id] = START + 24 * HOUR, LockedOut(START - HOUR)
+    node.ready_at, scene.containers[node.id] = START + 24 * HOUR, LockedOut(START - 2 * HOUR)
     scene.demand(110)
 
 
@@ -170,7 +170,7 @@ INCIDENTS = (
     Scenario(
         "wrong-blame",
         "A startup hangs while others work, so the rules blame its host. Its log shows our fault.",
-        100,
+        50,
         _one_is_locked_out,
         _saved_and_explained,
         round_minutes=10,

@@ -17,7 +17,7 @@ _SERVING = re.compile(r"^- (\d+) serving, (\d+)/hr.* (\w\w)$", re.MULTILINE)
 _QUEUE = re.compile(
     r"(\d+) \w+/hr capacity.*?(\d+) waiting \(.*?done (\d+)/hr.*?ready in (\d+) min", re.DOTALL
 )
-_ON_HOLD = re.compile(r"^\| .*(task \d+) is on hold", re.MULTILINE)
+_ON_HOLD = re.compile(r"^## sample 1, log (\w+)\n(?:[|(].*\n)*?\| .*(task \d+) is on hold", re.MULTILINE)
 _LOCK = re.compile(r"^\| .*(needs table (\w+), which (migration \d+) holds)", re.MULTILINE)
 _WORDINGS = {
     r"only (RTX \d+)": r"directive offers --gpu '\1'",
@@ -116,5 +116,5 @@ def _look_further(case: str, tools: set[str]) -> Call | None:
         view = {"verdict": "degraded", "scope": "fleet", "advice": f"Commit or cancel {lock[3]}."}
         return "give_verdict", {"citations": [lock[1]], "cause": cause, **view}
     if (waiting := _ON_HOLD.search(case)) and "ask_host" in tools and "## answer" not in case:
-        return "ask_host", {"question": "search_log", "log": "curio", "text": waiting[1]}
+        return "ask_host", {"question": "search_log", "log": waiting[1], "text": waiting[2]}
     return None

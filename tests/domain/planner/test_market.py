@@ -32,7 +32,7 @@ def test_the_ranking_is_the_planners_and_every_other_offer_has_its_reason():
         1: "the fleet has an instance on this machine already",
         2: "the machine is banned: it lies",
         3: "the machine failed, and is avoided for another 48.0 h",
-        4: "it is RTX 4090 in CN, and the [offers] section says not in CN",
+        4: "it is RTX 4090 in CN at $0.50/hr, and the [offers] section says not in CN",
         5: "over limits.max_cost_per_proof of $0.02",
         6: UNSEEN,
         80: "offer 8 on the same machine is better",
