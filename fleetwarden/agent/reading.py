@@ -32,7 +32,7 @@ MOST_COMMANDS = 12  # in one reply
 _SYSTEM = f"""\
 You turn an operator's new messages into commands for a fleet of rented GPUs. Give all in one reply, in order.
 - Give only what a new message clearly asks, with its own figures. Never change those to make a command pass.
-- What spends more, removes or lifts a limit waits for the operator's approval. Give it all the same. \
+- What may spend more, remove or lift a limit waits for the operator's approval. Give it all the same. \
 If a limit is in the way of a message that accepts the cost, give `set` first.
 - For a question, or a wish that no command fits, give none and say why. It is answered next.
 Commands: {"; ".join(FORMS)}

@@ -30,9 +30,8 @@ async def given(run, *lines):
 @pytest.mark.parametrize(
     "line",
     [
-        *("pause", "pin 7001", "machines --ban 5001 --reason 'too slow'", "set limits.max_instances 10"),
+        *("pause", "pin 7001", "machines --ban 5001 --reason 'too slow'", "set limits.max_launches 1"),
         *(
-            "set limits.budget_per_hour 8",
             "directive offers --max-price 0.45",
             "directive alert spend --above 5",
         ),
@@ -65,14 +64,14 @@ async def test_what_only_restricts_acts_at_once_and_the_operator_is_told(line):
             "directive keep 6",
             "directive expect 50 --at 'in 2h'",
         ),
-        *("directive cancel d1", "feedback --withdraw m1", "unset limits.max_instances"),
-        *("set limits.max_instances 11", "set limits.budget_per_hour 0.5", "set safety.waste_limit none"),
+        *("directive cancel d1", "feedback --withdraw m1", "unset limits.max_launches"),
+        *("set limits.max_launches 2", "set limits.budget_per_hour 8", "set safety.waste_limit none"),
     ],
 )
 async def test_what_spends_removes_or_lifts_waits_for_an_approval_that_shows_it(line):
     async with played() as run:
         await run.play()
-        restrictions = ("pin 7001", "machines --ban 5001", "directive cap 9", "set limits.max_instances 10")
+        restrictions = ("pin 7001", "machines --ban 5001", "directive cap 9", "set limits.max_launches 1")
         await given(run, *restrictions, "pause")
         before = orders_of(run.state)
         await given(run, line, line)  # a command that the first makes look harmless must wait too

@@ -22,7 +22,24 @@ def test_the_same_where_controllers_come_and_go(seed):
 
 @pytest.mark.parametrize(
     "seed",
-    [399, 126277, 130070, 138293, 142038, 150134, 153012, 155074, 156324, 157243, 158555, 161141, 162237],
+    [
+        *(
+            399,
+            126277,
+            130070,
+            138293,
+            142038,
+            150134,
+            153012,
+            155074,
+            156324,
+            157243,
+            158555,
+            161141,
+            162237,
+        ),
+        *(162765, 162840),
+    ],
 )
 def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
     assert play(draw(seed)) is None

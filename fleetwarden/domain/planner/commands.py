@@ -8,10 +8,8 @@ from fleetwarden.domain.directives.description import describe
 from fleetwarden.domain.directives.reader import read_directive
 from fleetwarden.domain.events.commands import obeyed
 from fleetwarden.domain.events.messages import message_named, waiting
-from fleetwarden.domain.gate.budget import hourly_budget
 from fleetwarden.domain.model.actions import Action
 from fleetwarden.domain.model.commands import Command
-from fleetwarden.domain.model.commitments import committed_per_hour, places_taken
 from fleetwarden.domain.model.dialogue import Given, Request
 from fleetwarden.domain.model.directives import DirectiveKind, Wording
 from fleetwarden.domain.model.payloads import as_json
@@ -36,7 +34,6 @@ _MAY_BE_HARMLESS = (
 )
 _SPENDING = (DirectiveKind.KEEP, DirectiveKind.EXPECT)
 _LIMITING = (DirectiveKind.CAP, DirectiveKind.OFFERS)
-_CEILINGS = ("budget_per_hour", "daily_budget", "max_instances", "max_launches")
 
 
 def request_for(line: str, message: str, state: FleetState, policy_of: PolicyOf) -> Request:
@@ -76,18 +73,12 @@ def _only_restricts(command: Command, before: FleetState, policy_of: PolicyOf) -
         and not any(each.kind in _SPENDING for each in after.directives if each not in before.directives)
         and not any(each.kind in _LIMITING for each in before.directives if each not in after.directives)
         and all(after.instances[each.id].pinned for each in before.instances.values() if each.pinned)
-        and (command.name != "override" or _lowers_a_ceiling(before, after, policy_of))
+        and (command.name != "override" or _slows_launches(command, before, after, policy_of))
     )
 
 
-def _lowers_a_ceiling(before: FleetState, after: FleetState, policy_of: PolicyOf) -> bool:
-    """And the whole fleet can run under the new one."""
-    try:
-        old, new = policy_of(before), policy_of(after)
-    except InputError:
+def _slows_launches(command: Command, before: FleetState, after: FleetState, policy_of: PolicyOf) -> bool:
+    """Any other limit may remove an instance, now or later."""
+    if command.arguments[0] != "limits.max_launches":
         return False
-    changes = [getattr(new.limits, name) - getattr(old.limits, name) for name in _CEILINGS]
-    starts = sum(each.host.price_per_hour - each.cost_per_hour for each in after.instances.values())
-    fits = committed_per_hour(after) + starts <= hourly_budget(new)
-    fits &= places_taken(after) <= new.limits.max_instances
-    return min(changes) < 0 and max(changes) <= 0 and fits
+    return policy_of(after).limits.max_launches < policy_of(before).limits.max_launches

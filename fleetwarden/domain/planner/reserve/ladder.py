@@ -13,7 +13,7 @@ from fleetwarden.domain.model.market import RankedOffer
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.units import DAY, HOUR, MINUTE, rough_duration
 from fleetwarden.domain.planner.demand.forecast import REMEMBERED
-from fleetwarden.domain.planner.demand.sizing import Reach
+from fleetwarden.domain.planner.demand.sizing import Reach, is_tight
 from fleetwarden.domain.planner.reserve.daily_pattern import busyness
 from fleetwarden.domain.planner.reserve.replay import START_CHANCE, Means, Replay
 
@@ -71,7 +71,11 @@ def choose_reserve(outlook: Forecast, wait: float, means: Means | None, policy: 
     places = round(PLACES * policy.limits.max_instances)
     ladder = _Ladder(seen if launches_serve else _with_unseen(seen), wait, means, places, stoppable)
     # The replay is rough. If launches can be in time, or rates are a guess, jobs must have been late.
-    may_raise = outlook.past.late_share > 1 - on_time or not (launches_serve or policy.workload.rate_is_guess)
+    # A bare length only suggests that they were, which is enough only where no launch could be in time.
+    were_late = outlook.past.late_share > 1 - on_time and (
+        not outlook.uncounted or is_tight(wait, means.lead)
+    )
+    may_raise = were_late or not (launches_serve or policy.workload.rate_is_guess)
     may_lower = outlook.at - old.rung_since >= LOWERED_AFTER
     rung = _smallest(ladder, old.rung, outlook.past, on_time, may_raise=may_raise, may_lower=may_lower)
     running, stopped = ladder.now(rung)
