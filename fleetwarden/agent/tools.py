@@ -14,11 +14,11 @@ from fleetwarden.domain.directives.times import local_time, read_time
 from fleetwarden.domain.model.actions import Action, Call
 from fleetwarden.domain.model.dialogue import LONGEST_ANSWER, Request
 from fleetwarden.domain.model.messages import TurnRequest
-from fleetwarden.domain.model.state import FleetState
-from fleetwarden.domain.model.units import rough_duration
+from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.errors import InputError
 
 ROOM_FOR_HISTORY = 5900  # tokens
+SOONEST_WAKE = 5 * MINUTE
 
 
 class _OnOffer(Arguments):
@@ -100,8 +100,7 @@ def as_call(made: ToolCall) -> Call | None:
     return None
 
 
-def as_request(made: ToolCall, state: FleetState, zone: str) -> Request | None:
-    now = state.now
+def as_request(made: ToolCall, now: float, zone: str) -> Request | None:
     match made.arguments:
         case _Proposal(instance_id=id, reason=reason, replace=replacing):
             return Request(Action.PROPOSE, made.id, text=reason, instance_id=id, replace=replacing)
@@ -110,9 +109,9 @@ def as_request(made: ToolCall, state: FleetState, zone: str) -> Request | None:
             return _timed(request, until, now, zone) if until and stands else request
         case _Wake(at=at, note=note):
             request = _timed(Request(Action.WAKE, made.id, text=note), at, now, zone)
-            if request.due and request.due < now + state.interval:
+            if request.due and request.due < now + SOONEST_WAKE:
                 return replace(
-                    request, refusal=f"The next round is only in {rough_duration(state.interval)}."
+                    request, refusal="Each wake-up plays a round, so it must be 5 minutes away or more."
                 )
             return replace(request, text=f"{local_time(request.due or now, zone)}: {note}")
     return None

@@ -70,7 +70,7 @@ async def _sort_calls(
     for made in reply.calls:
         if lookups.takes(made):
             answers.append(await lookups.result(made))
-        elif request := as_request(made, lookups.state, lookups.policy.time_zone):
+        elif request := as_request(made, lookups.state.now, lookups.policy.time_zone):
             requests.append(request)
         elif (call := as_call(made)) is None:
             answers.append(Message("tool", f"Not run: {made.problem}.", call_id=made.id))

@@ -34,3 +34,16 @@ async def test_saved_evidence_is_shown_to_the_configured_model(terminal, model):
     done = await asyncio.to_thread(terminal.run, "diagnose", "--snapshot", "saved.json")
     shown = " ".join(done.stdout.split())
     assert "not enough to remove it" in shown and f"{OPINION.cause}Advice: {OPINION.advice}" in shown
+
+
+async def test_the_model_can_search_saved_evidence(terminal, model):
+    def script(body):
+        if "## answer 1" not in body["messages"][1]["content"]:
+            return use(("ask_host", {"question": "search_log", "log": "cuzk", "text": "migration"}))
+        return idle(body)
+
+    model.script = script
+    (terminal.folder / "saved.json").write_text(STALLED.model_dump_json())
+    await asyncio.to_thread(terminal.run, "diagnose", "--snapshot", "saved.json")
+    answer = model.requests[-1]["messages"][1]["content"].partition("## answer 1")[2]
+    assert "1 matches in the saved part" in answer and LINE in answer

@@ -1,4 +1,5 @@
 import json
+from string import ascii_letters
 
 import pytest
 
@@ -68,3 +69,15 @@ def test_a_citation_may_differ_only_in_colour_and_spacing():
     assert not any(
         is_cited(snapshot, other) for other in ("Prove failed badly", "prove failed sadly", "prove", "")
     )
+
+
+def test_a_cause_outlasts_its_traceback_and_any_repeats():
+    cause, first = "PermissionError: /models/weights.bin is not readable", "ERROR the token has expired"
+    frames = [f'  File "/app/{name}.py", line 7, in {name}\n    return {name}(x)' for name in ascii_letters]
+    chatter = [f"INFO loaded plug-in {name}" for name in ascii_letters]
+    waits = [f"WARNING retry {n} failed, waiting {n * 2} s" for n in range(40)]
+    log = "\n".join([first, *chatter, "Traceback (most recent call last):", *frames, cause, *waits])
+    snapshot = Snapshot(provider={}, samples=[{"taken_at": "2026-04-07T21:00:00Z", "logs": {"worker": log}}])
+    shown = render(snapshot, 900)
+    assert len(shown) <= 900 and all(line in shown for line in (first, cause, waits[0], waits[-1]))
+    assert "File" not in shown and "return" not in shown and shown.count("retry") == 2

@@ -8,7 +8,8 @@ import pytest
 from fleetwarden.domain.model.actions import Action
 from fleetwarden.domain.model.messages import Decider
 from fleetwarden.domain.model.units import HOUR
-from fleetwarden.sim.llm.scripts import follower
+from fleetwarden.history.audit.removals import audit_fleet
+from fleetwarden.sim.llm.scripts import follower, results_of, tools_of
 from fleetwarden.sim.llm.server import refuse, say, use
 from tests.harness import fixed, play, rent, running, steps
 from tests.vast_faults import Fault
@@ -113,7 +114,8 @@ async def test_a_message_is_obeyed_and_answered_from_temporals_history_and_can_b
         assert not (await fleet.state()).directives
 
 
-async def test_a_wake_up_starts_a_round_before_the_timer_would(temporal, tmp_path):
+async def test_a_wake_up_starts_a_round_before_the_timer_would(temporal, tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetwarden.agent.tools.SOONEST_WAKE", 0)
     replies = iter([use(("wake_me", {"at": "1s", "note": "Look again"}))])
     async with running(
         temporal, tmp_path, script=lambda _: next(replies, say("Done")), demand=fixed(0)
@@ -124,3 +126,44 @@ async def test_a_wake_up_starts_a_round_before_the_timer_would(temporal, tmp_pat
             while "You asked to be woken" not in json.dumps(fleet.simulation.model.requests[-1]):
                 await asyncio.sleep(0.1)
         assert not (await fleet.state()).wake_ups
+
+
+async def test_a_removal_that_a_message_asks_for_waits_and_is_then_a_persons_order(temporal, tmp_path):
+    def script(body):
+        if "give_command" not in tools_of(body):
+            return follower(body)
+        return use(("give_command", {"message_id": "m1", "line": f"remove {node.id} --now"}))
+
+    async with running(temporal, tmp_path, script=script, demand=fixed(20)) as fleet:
+        (node,) = rent(fleet, 1)
+        await fleet.handle.signal("feedback", "Kill it")
+        assert not steps(await play(fleet, 2), Action.DESTROY)
+        await fleet.handle.signal("approve_message", "m1")
+        await play(fleet, 1)
+        assert node.id not in fleet.simulation.world.nodes
+        found = await audit_fleet(temporal.client, fleet.handle.id)
+        assert len(found.removals) == 1 and not found.ungrounded
+
+
+async def test_the_operators_question_reaches_the_sub_agent_and_its_answer_comes_back(temporal, tmp_path):
+    def script(body):
+        tools, results = tools_of(body), results_of(body)
+        if "give_verdict" in tools:
+            heard = all(part in body["messages"][1]["content"] for part in ("Is it hot?", "fans are loud"))
+            view = {
+                "citations": [],
+                "cause": "Fine.",
+                "verdict": "healthy",
+                "answer": f"58 degrees, {heard}.",
+            }
+            return use(("give_verdict", view))
+        if "answer_message" in tools and not results:
+            return use(("diagnose_instance", {"instance_id": node.id, "question": "Is it hot?"}))
+        return say(" ".join(results) or "Done.")
+
+    async with running(temporal, tmp_path, script=script, demand=fixed(20)) as fleet:
+        (node,) = rent(fleet, 1)
+        await play(fleet, 1)
+        await fleet.handle.signal("feedback", "Its fans are loud, why?")
+        await play(fleet, 1)
+        assert "58 degrees, True." in (await fleet.state()).messages[0].answer

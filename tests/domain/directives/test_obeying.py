@@ -278,3 +278,38 @@ def test_expected_jobs_are_left_out_of_the_arrivals_that_size_the_reserve():
     state = fleet(demand=Demand(pending=800), outlook=Forecast(at=NOW - 300))
     past = plan(directed(state, "expect 500 --at now")).advice.outlook.past
     assert sum(past.arrivals) == pytest.approx(300)
+
+
+@pytest.mark.parametrize(
+    ("words", "passes", "fails"),
+    [
+        ("--max-price 0.45", {"price_per_hour": 0.45}, {"price_per_hour": 0.46}),
+        ("--min-download 500", {"download_mbps": 500}, {"download_mbps": 499}),
+        ("--min-reliability 98%", {"reliability": 0.98}, {"reliability": 0.97}),
+        ("--not-host 7,8", {"host_id": 9}, {"host_id": 8}),
+        ("--country Sweden --country DE", {"country": "SE"}, {"country": ""}),
+    ],
+)
+def test_the_gate_rents_only_what_passes_a_condition_on_offers(words, passes, fails):
+    def refusal(changes):
+        ranked = offer(901)
+        ranked = replace(ranked, offer=replace(ranked.offer, host=replace(ranked.offer.host, **changes)))
+        state = directed(fleet(offers=(ranked,)), f"offers {words}")
+        return rule(state, Call(Action.LAUNCH, 901), policy(), "x").refusal
+
+    assert refusal(passes) is None and refusal(fails).code == "filter"
+
+
+@pytest.mark.parametrize(
+    ("words", "raised"),
+    [
+        ("spend --above 2.5", True),
+        ("spend --above 2.61", False),
+        ("serving --below 7", True),
+        ("credit --below 5", False),
+    ],
+)
+def test_a_threshold_alerts_while_its_figure_is_known_and_past_it(words, raised):
+    state = directed(six(credit=None), f"alert {words}")
+    assert ("threshold:d1" in plan(state).alerts_due) == raised
+    assert "threshold:d1" not in plan(replace(state, listing_known=False)).alerts_due
