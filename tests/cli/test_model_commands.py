@@ -7,7 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from fleetwarden.sim.llm.scripts import idle
-from fleetwarden.sim.llm.server import ModelServer, use
+from fleetwarden.sim.llm.server import ModelServer, say, use
 from tests.diagnosis.test_holds import LINE, OPINION, STALLED
 
 
@@ -47,3 +47,15 @@ async def test_the_model_can_search_saved_evidence(terminal, model):
     await asyncio.to_thread(terminal.run, "diagnose", "--snapshot", "saved.json")
     answer = model.requests[-1]["messages"][1]["content"].partition("## answer 1")[2]
     assert "1 matches in the saved part" in answer and LINE in answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["run", "worker"])
+async def test_a_new_fleet_does_not_begin_with_a_model_that_fails_the_check(terminal, model, command):
+    model.script, file = lambda body: say("Ready!"), terminal.folder / "fleetwarden.toml"
+    llm = file.read_text().partition("[llm]")[2]
+    file.unlink()
+    await asyncio.to_thread(terminal.simulate)
+    file.write_text(f"{file.read_text()}\n[llm]{llm}")
+    done = await asyncio.to_thread(terminal.run, command, "--dry-run", code=1)
+    assert "answered in words" in done.stderr

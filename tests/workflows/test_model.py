@@ -109,7 +109,7 @@ async def test_a_message_is_obeyed_and_answered_from_temporals_history_and_can_b
         assert (recorded.messages, recorded.directives) == (state.messages, state.directives)
         assert "removes nothing" in message.outcomes[0]
         await fleet.handle.signal("approve_directive", "d1")
-        assert (await fleet.state()).messages[0].outcomes[0].endswith("A person has approved it.")
+        assert "A person has approved it." in (await fleet.state()).messages[0].outcomes[0]
         await fleet.handle.signal("withdraw", "m1")
         assert not (await fleet.state()).directives
 
@@ -136,6 +136,7 @@ async def test_a_removal_that_a_message_asks_for_waits_and_is_then_a_persons_ord
 
     async with running(temporal, tmp_path, script=script, demand=fixed(20)) as fleet:
         (node,) = rent(fleet, 1)
+        await play(fleet, 1)
         await fleet.handle.signal("feedback", "Kill it")
         assert not steps(await play(fleet, 2), Action.DESTROY)
         await fleet.handle.signal("approve_message", "m1")

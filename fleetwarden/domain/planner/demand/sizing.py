@@ -172,7 +172,9 @@ def _queue(demand: Demand, outlook: Forecast, max_wait: float, reach: Reach) -> 
     lasting = min(arrivals, max(demand.throughput_1h, lasting_rate(bins, len(bins) - 1)))
     # A stopped reserve answers a burst sooner than a launch, unless a capped queue hides the burst's size.
     answers_in = reserve.wakes_in if reserve.stopped and outlook.saturated_at is None else reach.lead
+    lately = ""
     if is_tight(max_wait, answers_in):
+        lately = f", {demand.throughput_1h:.0f} done in the last hour" * (demand.throughput_1h > arrivals)
         target, needed = lasting, max(needed, HEADROOM * max(arrivals, demand.throughput_1h))
     elif jobs or arrivals > TRICKLE * reach.rate:
         needed = max(needed, (jobs * HOUR + arrivals * RECENT_RATE_LASTS) / (wait + RECENT_RATE_LASTS))
@@ -183,7 +185,7 @@ def _queue(demand: Demand, outlook: Forecast, max_wait: float, reach: Reach) -> 
     if lasting and is_tight(max_wait, reach.lead):  # jobs that come during this startup are due too
         dues.append((wait + reach.lead, jobs + lasting * reach.lead / HOUR))
     why = (
-        f"{jobs:.0f} jobs waiting or due, {'a guess of ' * outlook.uncounted}{arrivals:.0f}/hr arriving "
-        f"and a wait of at most {rough_duration(max_wait)} need {needed:.0f}/hr"
+        f"{jobs:.0f} jobs waiting or due, {'a guess of ' * outlook.uncounted}{arrivals:.0f}/hr arriving"
+        f"{lately} and a wait of at most {rough_duration(max_wait)} need {needed:.0f}/hr"
     )
     return Sizing(needed, why, target, sorted(dues), wait=wait, beside=beside)
