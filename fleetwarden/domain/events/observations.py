@@ -244,7 +244,7 @@ def _recorded(
         return records
     if not old.has_served:
         record = replace(record, startups=record.startups + 1)
-        if old.phases_seen and not new.times_outbid:  # the startup was seen whole
+        if old.phases_seen and not old.may_have_served:  # the startup was its first, and was seen whole
             took = now - min(new.rental.rented_at, old.stage_since)  # the provider's clock may be ahead
             record = replace(record, startup_seconds=took, download_mbps=new.host.download_mbps)
     host = new.host

@@ -41,8 +41,12 @@ def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: P
 
 
 def is_calm(state: FleetState) -> bool:
-    """Demand is known, nothing holds launches, and no cap ends within a day."""
+    """Demand is known and served, nothing holds launches, and no cap ends within a day."""
     if state.demand is None or state.demand.is_contradictory or not state.listing_known:
+        return False
+    # A trouble that all share may not have become a fleet fault yet.
+    serving = [each for each in state.instances.values() if each.stage is Stage.SERVING]
+    if state.demand.pending and serving and all(each.workless_for >= each.patience / 2 for each in serving):
         return False
     rollout = under_way(state)
     # While a canary is tried, or has failed, the old instances could not be rented again.

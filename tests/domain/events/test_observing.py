@@ -176,3 +176,9 @@ def test_a_startup_takes_no_less_time_for_a_provider_whose_clock_is_ahead():
     ahead = rental(1, rented_at=NOW + HOUR)
     seen = Observation(NOW + HOUR, (ahead,), (), {1: proving(1)}, NO_JOBS)
     assert observed(fleet(starting(1, age=HOUR)), seen).records[1].startup_seconds == 2 * HOUR
+
+
+def test_the_time_since_a_stopped_instance_was_rented_is_no_startup():
+    seen = Observation(NOW + HOUR, (rental(1),), (), {1: proving(1)}, NO_JOBS)
+    again = replace(starting(1, age=HOUR), was_stopped=True)
+    assert observed(fleet(again), seen).records[1].startup_seconds is None
