@@ -23,18 +23,10 @@ from fleetwarden.sim.containers.engine import Engine, EngineFailed, find_engine
 HERE = Path(__file__).parent
 CELERY = "celery[redis]==5.6.3"  # Debian 12 has 5.2, which loses a task that arrives just after SIGTERM
 RELEASES = ("first", "broken", "second")
-# Laid over what the simulator writes, for the short form.
-HURRIED: dict[str, dict[str, object]] = {
-    "fleet": {"round_interval": "3s"},
-    "workload": {"ready": "sleep 3", "jobs_per_hour": 450},
-    "diagnosis": {"sample_gap": "2s"},
-    "safety": {"surplus_after": "6s"},
-}
 
 
 def main(
     postgres: Annotated[bool, typer.Option("--postgres", help="A job table, in place of Celery.")] = False,
-    short: Annotated[bool, typer.Option("--short", help="Quicker rounds, and no new images.")] = False,
     base: Annotated[str, typer.Option(metavar="IMAGE", help="A Debian image.")] = DEFAULT_BASE,
     engine: Annotated[str | None, typer.Option(metavar="NAME", help="podman or docker.")] = None,
     folder: Annotated[Path | None, typer.Option(help="A new folder for the logs and the history.")] = None,
@@ -49,7 +41,7 @@ def main(
         if prepare_only:
             return None
         async with open_terminal(folder) as terminal:
-            return await _play(terminal, chosen, images, postgres=postgres, short=short)
+            return await _play(terminal, chosen, images, postgres=postgres)
 
     if play := run_example(work()):
         if as_json:
@@ -85,23 +77,19 @@ async def _prepare(engine: Engine, base: str, release: str) -> str:
     return image
 
 
-async def _play(
-    terminal: Terminal, engine: Engine, images: list[str], *, postgres: bool, short: bool
-) -> QueuePlay:
+async def _play(terminal: Terminal, engine: Engine, images: list[str], *, postgres: bool) -> QueuePlay:
     began_at, (first, broken, second) = time.time(), images
     queue, port = await _start_queue(terminal, engine, first, PostgresQueue if postgres else CeleryQueue)
     config = Template((HERE / ("postgres.toml" if postgres else "celery.toml")).read_text())
     (terminal.folder / "fleetwarden.toml").write_text(config.substitute(image=first, port=port))
     terminal.env["FLEETWARDEN_DEMAND_LOGIN"] = "postgres:" if postgres else ""
     await terminal.simulate(engine)
-    terminal.edit(HURRIED if short else {})
     await terminal.run_fleet()
 
     play = QueuePlay(terminal, engine, queue)
     await play.grow()
     await play.freeze()
-    if not short:
-        await play.roll_out(broken, second)
+    await play.roll_out(broken, second)
     await play.shrink()
 
     code, audit = await terminal.ask("audit")

@@ -6,7 +6,7 @@ Each function takes the fleet and the command's arguments, which the fleet is kn
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from fleetwarden.domain.directives.description import describe
+from fleetwarden.domain.directives.description import describe, given_line
 from fleetwarden.domain.events.commands import awaiting_approval
 from fleetwarden.domain.events.directives import directive_named
 from fleetwarden.domain.events.messages import message_named
@@ -117,7 +117,10 @@ def approve_directive(fleet: Fleet, id: str) -> Confirmation:
 
 def approve_message(fleet: Fleet, id: str) -> Confirmation:
     message = message_named(fleet.state, id)
-    details = (message.text, *(f"It runs: {each.words}" for each in awaiting_approval(fleet.state, id)))
+    details = (
+        message.text,
+        *(f"It runs: {given_line(each, fleet.state.now)}" for each in awaiting_approval(fleet.state, id)),
+    )
     return Confirmation(f"Carry out message {message.id}?", details, "Approve", destroys=True)
 
 

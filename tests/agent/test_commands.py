@@ -121,6 +121,38 @@ async def test_a_command_that_cannot_be_is_refused_with_its_reason(line, why):
         assert why in said and not run.state.messages[0].held
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("keep 3", "keep 5"),
+        ("offers --gpu 5090", "offers --gpu 4090"),
+        ("offers --country US", "offers --country DE"),
+    ],
+)
+async def test_a_directive_that_is_changed_stands_until_both_halves_are_approved(old, new):
+    async with played() as run:
+        await given(run, f"directive {old}")
+        run.store.state, _ = obeyed(run.state, Command("approve_message", ("m1",)))
+        before = run.state.directives
+        await given(run, "directive cancel d1", f"directive {new}")
+        assert run.state.directives == before
+        assert [each.id for each in approve_message(run.state, "m2").directives] == ["d2"]
+
+
+async def test_the_model_cannot_silence_the_alerts_about_its_commands():
+    async with played() as run:
+        await given(run, "pause", "ack")
+        assert any("`pause`" in alert.text for alert in run.records[-1].alerts)
+
+
+async def test_an_approval_shows_a_directives_real_end_and_is_refused_after_it():
+    async with played() as run:
+        await given(run, "directive keep 5 --for 2h")
+        assert "until Thu 2026-01-01 02:00" in run.state.alerts["approval:m1"].text
+        with pytest.raises(InputError, match="time is over"):
+            approve_message(replace(run.state, now=run.state.now + DAY / 8), "m1")
+
+
 async def test_an_approval_lapses_after_a_day():
     async with played() as run:
         await given(run, "remove 7001")

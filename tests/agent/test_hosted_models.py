@@ -14,7 +14,7 @@ from fleetwarden.errors import InputError
 from fleetwarden.sim.llm.scripts import follower
 from fleetwarden.sim.llm.server import Raw, refuse, say, use
 from fleetwarden.sim.loopback import LoopbackServer
-from tests.agent.rig import GROW, NotedClock, Rig, fleet, in_order, serving
+from tests.agent.rig import GROW, NotedClock, Rig, fleet, in_order, serving, tokens_sent
 from tests.diagnosis.inquiry_rig import FAILED, PROFILE, RULES, investigate, long_snapshot
 
 # What each vendor adds to a message or to its first call, and wants back.
@@ -154,7 +154,7 @@ class ResponsesOnly(LoopbackServer):
         for call in reply.get("tool_calls", ()):
             output.append({"type": "function_call", "id": "fc_1", "call_id": call["id"], **call["function"]})
             self.outputs[call["id"]] = output
-        usage, status = {"input_tokens": 7, "output_tokens": 30}, reply.get("status", "completed")
+        usage, status = {"input_tokens": 7, "output_tokens": 300}, reply.get("status", "completed")
         return web.json_response({"status": status, "error": None, "output": output, "usage": usage})
 
 
@@ -179,8 +179,8 @@ async def test_a_model_that_needs_the_responses_api_gets_it(responses, api, chat
     assert "through the Responses API" in await rig.client.check()
     _, turns = await rig.round(fleet(), GROW)
     assert [(turn.error, len(turn.calls), turn.completion_tokens) for turn in turns] == [
-        (None, 2, 30),
-        (None, 0, 30),
+        (None, 2, 300),
+        (None, 0, 300),
     ]
     assert await investigate(rig.client, long_snapshot(), PROFILE, RULES, DiagnosisSettings())
     assert rig.server.chats == chats and rig.server.bodies[-1]["reasoning"] == {"effort": "low"}
@@ -192,3 +192,25 @@ async def test_an_api_that_is_set_is_kept_and_an_incomplete_response_runs_nothin
     rig = responses()
     rig.server.script = lambda body: follower(body) | {"status": "incomplete"}
     assert "cut off" in (await rig.turn(fleet(), GROW)).error
+
+
+async def test_an_answer_without_its_call_goes_back_as_a_call():
+    def script(body):
+        return say('{"word": "ready"}') if len(bodies) == 1 else follower(body)
+
+    async with serving(script) as rig:
+        bodies = rig.server.requests
+        assert "calls tools" in await rig.client.check()
+
+
+async def test_thoughts_that_a_server_does_not_count_again_are_no_sign_of_a_cut_prompt():
+    replies = diagnosing(3)
+
+    def script(body):
+        usage = {"prompt_tokens": tokens_sent(body) // 2, "completion_tokens": 2000}
+        return Raw({"choices": [{"message": replies(body)}], "usage": usage})
+
+    async with serving(script) as rig:
+        before = rig.client.budget
+        await rig.round(fleet())
+        assert rig.client.budget == before

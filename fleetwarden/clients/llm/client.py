@@ -272,7 +272,8 @@ def _nudged(prompt: Prompt, nudge: tuple[Message, ...]) -> Prompt:
 def _silently_cut(completion: Completion, prompt: Prompt) -> bool:
     """The server counts far fewer tokens than any tokenizer would. A tiny count is a placeholder."""
     counted = completion.usage and completion.usage.prompt
-    return bool(counted and 512 <= counted < 0.4 * prompt_tokens(prompt))
+    visible = tuple(replace(message, tokens=0) for message in prompt.messages)  # a server may drop thoughts
+    return bool(counted and 512 <= counted < 0.4 * prompt_tokens(replace(prompt, messages=visible)))
 
 
 def _response_attributes(completion: Completion) -> dict[str, Any]:

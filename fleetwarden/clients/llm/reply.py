@@ -120,7 +120,12 @@ def read_reply(completion: Completion, prompt: Prompt, token_limit: int) -> Repl
     thought, _, text = words.rpartition("</think>")
     text, _, unfinished = (part.strip() for part in text.partition("<think>"))
     thoughts = (thoughts or (thought + unfinished).replace("<think>", "")).strip()
-    if not (sent := sent or _bare_answer(text or thoughts, prompt)):
+    if not sent and (bare := _bare_answer(text or thoughts, prompt)):
+        if completion.choices:
+            parts[0].tool_calls = sent = [_Part(type="function", function=bare)]
+        else:
+            parts = sent = [bare.model_copy(update={"type": "function_call"})]
+    if not sent:
         _require_an_answer_in_words(text, thoughts, prompt)
     taken = {call.id for message in prompt.messages for call in message.calls}
     calls = tuple(_read_call(call, prompt, taken) for call in sent)
@@ -136,13 +141,13 @@ def read_reply(completion: Completion, prompt: Prompt, token_limit: int) -> Repl
     return Reply(printable(text[:LONGEST_TEXT]), calls, message, usage.prompt or 0)
 
 
-def _bare_answer(field: str, prompt: Prompt) -> list[_Part]:
+def _bare_answer(field: str, prompt: Prompt) -> _Part | None:
     """The answer tool's arguments without the call around them. Only a field that validates whole counts."""
     field = field.removeprefix("```json").strip("`")
     with suppress(ValidationError):
         if prompt.answer and prompt.answer.arguments.model_validate_json(field):
-            return [_Part(name=prompt.answer.name, arguments=field)]
-    return []
+            return _Part(name=prompt.answer.name, arguments=field)
+    return None
 
 
 def _require_an_answer_in_words(text: str, reasoning: str, prompt: Prompt) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fleetwarden.domain.alerts.kinds import kind_of, with_remedy
+from fleetwarden.domain.directives.description import given_line
 from fleetwarden.domain.events.commands import awaiting_approval
 from fleetwarden.domain.events.holds import only_watches, rivals
 from fleetwarden.domain.events.leases import is_in_charge
@@ -151,7 +152,7 @@ def _about_decisions(state: FleetState) -> Iterator[Alert]:
             yield Alert(f"approval:{id}", f"To {approval.action} {id}, {approval.why}.")
     for message in state.messages:
         if message.held and (held := awaiting_approval(state, message.id)):
-            lines = ", then ".join(f"`{each.words}`" for each in held)
+            lines = ", then ".join(given_line(each, state.now) for each in held)
             yield Alert(
                 f"approval:{message.id}", f"For message {message.id} the model asks to run {lines}.", False
             )

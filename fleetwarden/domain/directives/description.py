@@ -3,7 +3,9 @@
 from fleetwarden.domain.directives.schedule import WEEKDAYS
 from fleetwarden.domain.directives.times import local_time
 from fleetwarden.domain.events.directives import held_for_approval
+from fleetwarden.domain.model.dialogue import Given
 from fleetwarden.domain.model.directives import Directive, DirectiveKind
+from fleetwarden.domain.model.payloads import argument
 from fleetwarden.domain.model.units import DAY, rough_duration
 
 
@@ -36,6 +38,13 @@ def directive_line(directive: Directive, now: float) -> str:
     if directive.awaits_approval:
         author += held_for_approval(directive)
     return f"{directive.id}: {describe(directive, now)}. {author}".strip()
+
+
+def given_line(given: Given, now: float) -> str:
+    """A directive's times were fixed when the model gave it, so its words alone would mislead later."""
+    if given.command.name != "add_directive":
+        return f"`{given.words}`"
+    return f"`{given.words}` (to {describe(argument(given.command.arguments[0], Directive), now)})"
 
 
 def what(directive: Directive) -> str:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from itertools import islice, pairwise
 from typing import TypeVar
 
+from fleetwarden.domain.directives.dates import plain_words, recurs
 from fleetwarden.domain.directives.names import items, read_filter
 from fleetwarden.domain.directives.schedule import periods, read_days
 from fleetwarden.domain.directives.times import (
@@ -139,7 +140,7 @@ def _from(starts: float, wording: Wording, now: float, zone: str) -> Period:
 
 
 def _repeating(directive: Directive, wording: Wording, now: float) -> Directive:
-    first, zone = directive.period, directive.zone
+    first, zone, days = directive.period, directive.zone, read_days(wording.days) if wording.days else ()
     if first.due is None and first.ends is None:
         raise InputError('A daily directive needs an end in each day. Give "until" or "for".')
     if all(map(is_time_of_day, filter(None, (wording.start, wording.at, wording.until)))):
@@ -148,19 +149,24 @@ def _repeating(directive: Directive, wording: Wording, now: float) -> Directive:
         first = first if _clock_times(first, zone) == _clock_times(usual, zone) else usual
     if first.due is not None and not wording.start:  # later days get more notice than this one did
         first = replace(first, starts=days_later(first.due, -1, zone))
-    directive = replace(directive, daily=first, days=read_days(wording.days) if wording.days else ())
+    directive = replace(directive, daily=first, days=days)
+    if days:
+        begins = first.due or first.starts
+        first = next(each for each in periods(directive, first.starts) if (each.due or each.starts) >= begins)
+        if recurs(plain_words(wording.until)):  # "monday" is the one after a chosen day
+            first = replace(first, ends=read_time_after(wording.until, first.due or first.starts, now, zone))
+        directive = replace(directive, daily=first, period=first)
     for one, following in pairwise(islice(periods(directive, first.starts), 8)):
         if one.ends is not None and one.ends >= (following.due or following.starts):
             raise InputError(
                 'A repeating directive must end before it begins again: "until" is when it ends each time. '
                 "It repeats until it is cancelled."
             )
-    if not directive.days:
-        return directive
-    since = now if is_time_of_day(wording.start) else max(directive.period.starts, now)
-    return replace(
-        directive, period=next(p for p in periods(directive, since) if (p.ends or p.due or 0) > since)
-    )
+    if days and all(map(is_time_of_day, filter(None, (wording.start, wording.at)))):  # one may have begun
+        return replace(
+            directive, period=next(p for p in periods(directive, now) if (p.ends or p.due or 0) > now)
+        )
+    return directive
 
 
 def _clock_times(period: Period, zone: str) -> list[time]:

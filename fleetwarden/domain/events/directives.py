@@ -1,5 +1,6 @@
 """What directives, proposals and wake-ups do to the state. One that cannot be obeyed raises InputError."""
 
+import math
 from dataclasses import replace
 
 from fleetwarden.domain.events.definitions import command
@@ -31,6 +32,8 @@ def add_directive(state: FleetState, directive: Directive) -> FleetState:
         raise InputError(f"The limit is {MOST_DIRECTIVES} directives. Cancel one first.")
     if not directive.is_sound:
         raise InputError("That directive's amount or times make no sense. Send its words to `directive`.")
+    if not directive.daily and (directive.period.ends or math.inf) <= state.now:
+        raise InputError("That directive's time is over.")
     number = state.directives_made + 1
     added = replace(directive, id=f"d{number}", approved=False)
     state = replace(state, directives=(*state.directives, added), directives_made=number)

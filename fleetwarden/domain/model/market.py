@@ -89,7 +89,7 @@ class OfferFilter:
             self.countries is not None and f"only in {', '.join(self.countries) or 'no country'}",
             self.not_countries and f"not in {', '.join(self.not_countries)}",
             self.not_hosts and f"not from host {', '.join(map(str, self.not_hosts))}",
-            self.max_price is not None and f"at most ${self.max_price:g}/hr",
+            self.max_price is not None and f"at most ${self.max_price:.2f}/hr",
             self.min_download and f"at least {self.min_download:g} Mbit/s",
             self.min_reliability and f"at least {100 * self.min_reliability:g}% reliable",
         )

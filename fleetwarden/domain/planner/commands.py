@@ -21,20 +21,6 @@ from fleetwarden.errors import InputError
 
 PolicyOf = Callable[[FleetState], Policy]  # it raises InputError for a setting that cannot be
 
-# Any other command waits, and so does a new one until it is listed here.
-_MAY_BE_HARMLESS = (
-    "pause",
-    "pin",
-    "ban",
-    "acknowledge",
-    "override",
-    "add_directive",
-    "cancel_directive",
-    "withdraw",
-)
-_SPENDING = (DirectiveKind.KEEP, DirectiveKind.EXPECT)
-_LIMITING = (DirectiveKind.CAP, DirectiveKind.OFFERS)
-
 
 def request_for(line: str, message: str, state: FleetState, policy_of: PolicyOf) -> Request:
     """It must fit after the message's held commands. To act at once, it must also be harmless now."""
@@ -43,42 +29,42 @@ def request_for(line: str, message: str, state: FleetState, policy_of: PolicyOf)
         for earlier in message_named(state, message).held:
             then, _ = obeyed(then, earlier.command)
         words, meaning = read_command(line)
-        command, remarks = _command(meaning, message, then, policy_of(then))
-        then, receipt = obeyed(then, command)
-        if receipt.refused or message not in waiting(then):
-            raise InputError(receipt.text if receipt.refused else "A message cannot withdraw itself.")
-        policy_of(then)
+        command, remarks, then = _tried(meaning, message, then, policy_of)
     except InputError as error:
         return replace(request, refusal=f"`{one_line(line, 120)}`: {error}")
-    waits = not _only_restricts(command, state, policy_of)
+    try:
+        after = _tried(meaning, message, state, policy_of)[2]
+        waits = not _only_restricts(command, after, policy_of(state), policy_of(after))
+    except InputError:
+        waits = True
     return replace(request, text=remarks, given=Given(words, command), waits=waits)
 
 
-def _command(
-    meaning: Command | Wording, message: str, state: FleetState, policy: Policy
-) -> tuple[Command, str]:
-    if isinstance(meaning, Command):
-        return meaning, ""
-    directive = replace(read_directive(meaning, state.now, policy.time_zone), by_model=True, message=message)
-    remarks = [f"It is to {describe(directive, state.now)}.", *review(state, directive, policy)]
-    return Command("add_directive", (as_json(directive),)), " ".join(remarks)
+def _tried(
+    meaning: Command | Wording, message: str, state: FleetState, policy_of: PolicyOf
+) -> tuple[Command, str, FleetState]:
+    """The command, what a person should know of it, and the state after it."""
+    command, remarks, policy = meaning, [], policy_of(state)
+    if isinstance(command, Wording):
+        new = replace(read_directive(command, state.now, policy.time_zone), by_model=True, message=message)
+        remarks = [f"It is to {describe(new, state.now)}.", *review(state, new, policy)]
+        command = Command("add_directive", (as_json(new),))
+    after, receipt = obeyed(state, command)
+    if receipt.refused or message not in waiting(after):
+        raise InputError(receipt.text if receipt.refused else "A message cannot withdraw itself.")
+    policy_of(after)
+    return command, " ".join(remarks), after
 
 
-def _only_restricts(command: Command, before: FleetState, policy_of: PolicyOf) -> bool:
-    """It spends nothing, removes nothing and lifts nothing. A model's cap has an approval of its own."""
-    after, receipt = obeyed(before, command)
-    return (
-        command.name in _MAY_BE_HARMLESS
-        and not receipt.refused
-        and not any(each.kind in _SPENDING for each in after.directives if each not in before.directives)
-        and not any(each.kind in _LIMITING for each in before.directives if each not in after.directives)
-        and all(after.instances[each.id].pinned for each in before.instances.values() if each.pinned)
-        and (command.name != "override" or _slows_launches(command, before, after, policy_of))
-    )
-
-
-def _slows_launches(command: Command, before: FleetState, after: FleetState, policy_of: PolicyOf) -> bool:
-    """Any other limit may remove an instance, now or later."""
-    if command.arguments[0] != "limits.max_launches":
-        return False
-    return policy_of(after).limits.max_launches < policy_of(before).limits.max_launches
+def _only_restricts(command: Command, after: FleetState, old: Policy, new: Policy) -> bool:
+    """Any other command may spend, remove or lift something, now or later. So may a new one."""
+    match command.name:
+        case "pause" | "ban":
+            return True
+        case "pin":
+            return command.arguments[1] is True
+        case "add_directive":  # a model's cap removes nothing until its own approval
+            return after.directives[-1].kind in (DirectiveKind.OFFERS, DirectiveKind.ALERT, DirectiveKind.CAP)
+        case "override":
+            return new.limits.max_launches < old.limits.max_launches
+    return False

@@ -55,10 +55,10 @@ def review(state: FleetState, directive: Directive, policy: Policy) -> tuple[str
 def _offers(state: FleetState, new: Directive, others: list[Directive], policy: Policy) -> Iterator[str]:
     wanted, sources = new.offers, []
     for source, offers in named_filters(others, policy).items():
-        if offers.gpus is not None:
+        if (offers.gpus, offers.countries) != (None, None):
             wanted = wanted.narrowed(offers)
             sources.append(f"{source} says {offers}")
-    if wanted.gpus == ():
+    if () in (wanted.gpus, wanted.countries):
         raise InputError(f"No GPU could be rented, since {' and '.join(sources)}. Withdraw that first.")
     if new.offers.gpus and wanted.gpus != new.offers.gpus:
         yield f"Filters add up, and {' and '.join(sources)}. Together: {wanted}."
@@ -212,7 +212,7 @@ def _overlap(one: Directive, other: Directive, wait: float) -> bool:
 
     since = max(span(one.period)[0], span(other.period)[0])
     ours, theirs = ([span(p) for p in islice(periods(d, since), DAYS_COMPARED)] for d in (one, other))
-    return any(a[0] < b[1] and b[0] < a[1] for a in ours for b in theirs)
+    return any(max(a[0], b[0], since) < min(a[1], b[1]) for a in ours for b in theirs)
 
 
 def directive_changes(state: FleetState, offers: Sequence[Offer], policy: Policy) -> DirectiveChanges | None:

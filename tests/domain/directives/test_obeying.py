@@ -156,7 +156,7 @@ def test_the_audit_accepts_only_a_persons_cap_that_is_in_force_and_exceeded():
     assert flaw(directed(six(), "cap 1")) == ""
     assert "within the cap" in flaw(directed(six(), "cap 3"))
     assert "no cap" in flaw(directed(six(), "cap 1 --from in 1h"))
-    assert "no cap" in flaw(directed(six(), "cap 1", period=Period(0, NOW)))
+    assert "no cap" in flaw(replace(six(), directives=(read("cap 1", period=Period(0, NOW)),)))
     assert "no cap" in flaw(directed(six(), "cap 1", by_model=True))
     assert "held work" in flaw(directed(changed(six(), 6, worker=Worker(held=1)), "cap 1"))
 

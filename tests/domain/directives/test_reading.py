@@ -216,3 +216,16 @@ def test_a_weekend_is_one_period_that_may_have_begun(now):
 def test_a_time_that_its_first_day_lacks_repeats_as_it_was_given():
     found = upcoming("cap 3 --from 02:30 --until 06:00 --daily", berlin("2027-03-27 18:00"))
     assert found == ["Sun 2027-03-28 03:30 Sun", "Mon 2027-03-29 02:30 Mon", "Tue 2027-03-30 02:30 Tue"]
+
+
+@pytest.mark.parametrize(
+    ("words", "first"),
+    [
+        ("cap 3 --from 20:00 --until monday 6am --days fri", "Fri 2027-02-19 20:00 Mon"),
+        ("cap 3 --from 7 March 20:00 --for 58h --days fri", "Fri 2027-03-12 20:00 Mon"),
+        ("expect 500 --at 1 March 18:00 --for 1h --days mon-fri", "Sun 2027-02-28 18:00 Mon"),
+        ("cap 3 --until 17:00 --days thu", "Thu 2027-02-18 10:00 Thu"),
+    ],
+)
+def test_a_day_that_is_named_counts_beside_the_chosen_days(words, first):
+    assert upcoming(words, berlin("2027-02-17 10:00"))[0] == first
