@@ -32,7 +32,8 @@ def renewals(state: FleetState) -> dict[int, Renewal]:
     found = {}
     for each in state.instances.values():
         lease = each.lease
-        claim = lease.holder.stamp if lease.holder else ANY_STAMP if lease.claimed else ""
+        # A third controller may win the round that takes charge, so it claims only leases that were read.
+        claim = lease.holder.stamp if lease.holder else ANY_STAMP if lease.claimed and not state.rival else ""
         if each.pinned or claim or lease.evidence:
             found[each.id] = Renewal(each.pinned, claim, lease.evidence)
     return found
