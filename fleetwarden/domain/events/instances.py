@@ -38,6 +38,10 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
     runs_again = rental.holds_gpu and (old.intent is Action.START or not old.leaving)
     stopped_by_another = stage is Stage.STOPPED and old.intent is None
     worked = not at_rest and has_worked_since(old, seen, worker, span)
+    # An earlier controller's cordon is ours to lift. Only a pin says that it may be a person's.
+    cordoned = worker and worker.cordoned and span.demand and span.demand.can_cordon
+    if cordoned and old.taken_over and not old.pinned and old.cordoned_at is None:
+        old = replace(old, cordoned_at=span.now)
     new = replace(
         old,
         rental=rental,
