@@ -86,8 +86,9 @@ class Referee:
             self._broken(1, "a second controller took a hand while the first renewed its leases")
 
     def data_is_lost(self):
-        """Nothing tells a new controller which image an instance has, so it must see a trouble anew."""
+        """Nothing tells a new controller which image an instance has, or what was wasted before."""
         self._bad_since.clear()
+        self._waste = 0.0
         self._inherited = set(self.world.nodes)
 
     def round_ended(self, seconds):

@@ -8,13 +8,15 @@ from tests.promises.rig import play
 from tests.promises.story import Event, Story
 
 
-def story(*events, hours=24, **circumstances):
-    return Story(7, hours, events=events, **{"load": 250, "source": "target", **circumstances})
+def story(*events, hours=24, seed=7, **circumstances):
+    return Story(seed, hours, events=events, **{"load": 250, "source": "target", **circumstances})
 
 
 BARE = {"lists_workers": False, "cordon": False}
 COMMAND = {"workload": "command", "jobs_per_hour": 50, "source": "queue", "length_only": True, **BARE}
 QUIET_NIGHT = Event("demand_ends", 5, 10)
+UNSEEN_STALL = (Event("ssh_down", 2.75, 14, luck=661), Event("workers_stall", 3.5, 13.5))
+SMALL = {"seed": 3000152, "load": 60, "source": "fixed", "hours": 10, **BARE}
 ONCE_BROKEN = {
     "a halted rollout and a quiet night": story(
         Event("image_broken", 4, 11), replace(QUIET_NIGHT, hour=8, hours=7)
@@ -79,6 +81,15 @@ ONCE_BROKEN = {
     ),
     "a rollout whose replacements only benchmark": story(
         QUIET_NIGHT, Event("image_sound", 5), source="fixed", **BARE
+    ),
+    "a GPU falls idle during a drain": story(
+        UNSEEN_STALL[0], Event("cap", 3, 3, 0.4), UNSEEN_STALL[1], **SMALL
+    ),
+    "lost data hides a stall": story(
+        *UNSEEN_STALL, Event("data_lost", 4.5, 12.5), Event("data_lost", 7.5, 1), bids=True, **SMALL
+    ),
+    "the sum of waste is lost with the data": story(
+        Event("workers_stall", 5.5, 14), Event("data_lost", 8.5, 1), load=1200, hours=12, **COMMAND
     ),
 }
 

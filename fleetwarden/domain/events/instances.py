@@ -37,6 +37,7 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
     stop_took_hold = stage is Stage.STOPPED and old.leaving is not None and old.leaving.action is Action.STOP
     runs_again = rental.holds_gpu and (old.intent is Action.START or not old.leaving)
     stopped_by_another = stage is Stage.STOPPED and old.intent is None
+    stayed_idle = old.rental.gpu_idle and rental.gpu_idle and not at_rest
     worked = not at_rest and has_worked_since(old, seen, worker, span)
     # An earlier controller's cordon is ours to lift. Only a pin says that it may be a person's.
     cordoned = worker and worker.cordoned and span.demand and span.demand.can_cordon
@@ -56,7 +57,7 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         standing_by=working and not (span.demand and span.demand.pending),
         was_stopped=old.was_stopped or stage is Stage.STOPPED,
         asked_back=old.asked_back and outbid,
-        gpu_idle_for=old.gpu_idle_for + span.watched if rental.gpu_idle and not at_rest else 0.0,
+        gpu_idle_for=old.gpu_idle_for + span.watched if stayed_idle else 0.0,
         declined_starts=0 if rental.holds_gpu else old.declined_starts,
         bench_rate=seen.bench_rate if seen and seen.bench_rate else old.bench_rate,
         meter=meter,

@@ -45,8 +45,9 @@ def is_calm(state: FleetState) -> bool:
     if state.demand is None or state.demand.is_contradictory or not state.listing_known:
         return False
     # A trouble that all share may not have become a fleet fault yet.
-    serving = [each for each in state.instances.values() if each.stage is Stage.SERVING]
-    if state.demand.pending and serving and all(each.workless_for >= each.patience / 2 for each in serving):
+    instances = state.instances.values()
+    failing = {i.id for i in instances if i.workless_for >= i.patience / 2 and not i.standing_by}
+    if failing and all(i.id in failing for i in instances if i.stage is Stage.SERVING):
         return False
     rollout = under_way(state)
     # While a canary is tried, or has failed, the old instances could not be rented again.
