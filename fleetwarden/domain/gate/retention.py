@@ -78,7 +78,7 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     idle = f"it has been {instance.stage_name} for {rough_duration(state.now - instance.stage_since)}"
     if instance.parked is Hold.ORDERED and state.now - instance.stage_since < DAY:
         return None
-    if calm_for >= long and not _may_be_irreplaceable(state, instance):
+    if calm_for >= long and not _may_be_irreplaceable(state, instance, policy):
         return f"{idle}, and unneeded in a calm fleet"
     stuck = instance.parked is Hold.UNFIT or instance.stage is not Stage.STOPPED
     if stuck and _makes_room(state, instance, policy):
@@ -86,13 +86,14 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     return None
 
 
-def _may_be_irreplaceable(state: FleetState, instance: Instance) -> bool:
-    """A rollout has rented with its new settings, and nothing has shown yet that those work."""
+def _may_be_irreplaceable(state: FleetState, instance: Instance, policy: Policy) -> bool:
+    """Other settings than its own are in force and have been tried, and nothing shows yet that they work."""
     rollout = under_way(state)
-    if rollout is None or rollout.proof or instance.settings == rollout.settings:
+    if instance.settings == policy.launch_digest or (rollout and rollout.proof):
         return False
-    new = [each for each in state.instances.values() if each.settings == rollout.settings]
-    return bool(new) and not any(each.has_served for each in new)
+    new = [each for each in state.instances.values() if each.settings == policy.launch_digest]
+    failed = (state.failed_startups or state.unsuited) and policy.image not in state.proven_images
+    return bool(new or failed) and not any(each.has_served for each in new)
 
 
 def _disks_exceed_the_limit(state: FleetState, policy: Policy) -> bool:

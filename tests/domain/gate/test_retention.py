@@ -115,9 +115,11 @@ def test_a_launch_in_the_same_round_does_not_let_a_second_instance_go_for_room()
     assert granted(after(state, Action.DESTROY, 1, full), 2, full) is None
 
 
-def test_an_old_instance_is_kept_until_one_with_the_rollouts_settings_has_served():
-    def beside(new):
-        return granted(fleet(stopped(1, 2 * HOUR), new, need=0, rollout=Rollout(settings="new")))
+def test_an_old_instance_is_kept_until_one_with_the_new_settings_has_served():
+    def beside(*new, **changes):
+        return granted(fleet(stopped(1, 2 * HOUR), *new, need=0, **changes), 1, policy(launch_digest="new"))
 
+    assert beside() == "destroy"
+    assert beside(failed_startups=1) is None
     assert beside(starting(2, settings="new")) is None
     assert beside(serving(2, settings="new")) == "destroy"
