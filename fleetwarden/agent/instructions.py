@@ -43,7 +43,7 @@ stopped and unneeded. It is drained first, over later rounds. One marked leaving
 use wake_me.
 - Suspicious instances are diagnosed without your asking, and the listed alerts are already with the \
 operator. Send an alert only for something new that needs a person.
-- Put independent calls in one reply. You have few turns in a round.
+- Put all your actions in one reply: the round ends once they succeed.
 - Older rounds are summarised and lose detail. Use remember for a lasting lesson, not for the fleet's state. \
 The briefing is current and overrides anything earlier."""
 

@@ -163,7 +163,7 @@ async def test_a_model_that_outlasts_the_evidence_gets_fresh_evidence_and_its_wa
     async with running(temporal, tmp_path, world, script=slow, demand=fixed(0)) as fleet:
         (node,) = rent(fleet, 1)
         node.dies_at = world.now - HOUR
-        musing = [use(("remember", {"text": f"Thought {n}"})) for n in range(5)]
+        musing = [use(("search_offers", {}))] * 5
         replies = iter([*musing, use(("destroy_instance", {"instance_id": node.id}))])
         record = await fleet.round()
         assert [step.result for step in steps([record], "destroy")] == ["done"]
