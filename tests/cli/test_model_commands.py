@@ -56,6 +56,7 @@ async def test_a_new_fleet_does_not_begin_with_a_model_that_fails_the_check(term
     llm = file.read_text().partition("[llm]")[2]
     file.unlink()
     await asyncio.to_thread(terminal.simulate)
-    file.write_text(f"{file.read_text()}\n[llm]{llm}")
-    done = await asyncio.to_thread(terminal.run, command, "--dry-run", code=1)
+    renamed = file.read_text().replace('name = "sim-', 'name = "new-')  # so that it has no instances yet
+    file.write_text(f"{renamed}\n[llm]{llm}")
+    done = await asyncio.to_thread(terminal.run, command, "--dry-run", code=3)
     assert "answered in words" in done.stderr

@@ -221,7 +221,7 @@ async def test_talking_to_the_agent_and_giving_directives(temporal, tmp_path, pa
         await expect(page.locator("#directives")).to_contain_text("Rent not in CN")
         await expect(page.locator(".bubble.mine")).to_contain_text(MARKUP)
         await expect(page.get_by_role("textbox").first).to_be_empty()
-        assert await page.title() == title
+        assert (await page.title()).endswith(title)  # after the count of alerts
 
         await page.get_by_role("textbox").first.fill("What did the last round do?")
         await page.locator("#compose button.primary").click()

@@ -39,9 +39,8 @@ async def busiest_round(temporal, folder, size):
     targets = count(7001)
 
     def model(body):
-        return use(
-            *(("destroy_instance", {"instance_id": next(targets), "reason": "r" * 200}) for _ in range(3))
-        )
+        calls = [("destroy_instance", {"instance_id": next(targets), "reason": "r" * 200}) for _ in range(3)]
+        return use(*calls, ("search_offers", {}))  # the search earns it another turn
 
     config = {
         "demand": fixed(0),
