@@ -12,7 +12,7 @@ from fleetwarden.domain.gate.directives import offer_filter
 from fleetwarden.domain.gate.ruling import rule
 from fleetwarden.domain.model.actions import Action, Refusal, RefusalCode, Ruling
 from fleetwarden.domain.model.conversation import Turn
-from fleetwarden.domain.model.market import Offer
+from fleetwarden.domain.model.market import Offer, OfferFilter
 from fleetwarden.domain.model.messages import Decider, GateRequest, Plan, RoundRecord, TurnRequest
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
@@ -59,7 +59,7 @@ class SettingsJudge:
     async def _rule_on_adoption(self, request: GateRequest, policy: Policy) -> Ruling:
         """No observation has seen the instance, so its row is read here."""
         try:
-            listed = await self._services.provider.show(request.call.target)
+            listed = await self._services.provider_of(request.call.target).show(request.call.target)
         except FleetwardenError as error:
             return Ruling(refusal=Refusal(RefusalCode.LISTING_UNKNOWN, one_line(str(error))))
         outsider = None
@@ -72,11 +72,18 @@ class SettingsJudge:
         services, llm = self._services, self._services.settings.llm
         policy = services.policy_for(state)
         offers: Sequence[Offer] = ()
+        wanted, problem = offer_filter(state, policy), ""
+        if len(up := tuple(name for name, each in state.accounts.items() if each.listed)) < len(
+            state.accounts
+        ):
+            wanted = wanted.narrowed(OfferFilter(providers=up))  # or each plan would wait for a timeout
         try:
             if state.listing_known:
-                offers = await services.offers.offers(oldest_offers, offer_filter(state, policy))
+                offers, problem = await services.offers.offers(oldest_offers, wanted), services.offers.problem
         except FleetwardenError as error:
-            state = replace(state, problems={**state.problems, "offers": one_line(str(error), 400)})
+            problem = str(error)
+        if problem:
+            state = replace(state, problems={**state.problems, "offers": one_line(problem, 400)})
         model = ModelRole(llm.max_turns, Decider(llm.on_failure)) if llm else None
         return make_plan(state, offers, policy, model)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from temporalio import activity
 
@@ -51,9 +52,8 @@ class Diagnostics:
             return Evidence(services.clock.now(), error=one_line(str(error)))
         if listed is None:
             return Evidence(services.clock.now(), error="the provider shows no such instance of this fleet")
-        snapshot = await services.collector.snapshot(
-            listed, request, settings.sample_gap, lambda: services.provider.logs(request.instance_id)
-        )
+        logs = partial(services.provider_of(request.instance_id).logs, request.instance_id)
+        snapshot = await services.collector.snapshot(listed, request, settings.sample_gap, logs)
         asks_model = services.model and settings.use_model and not snapshot.provider.bid_without_gpu
         return Evidence(
             services.clock.now(),

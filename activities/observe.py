@@ -1,18 +1,19 @@
 """Reads the provider, demand and the instances, and changes nothing. What it cannot read is unknown."""
 
 import asyncio
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from temporalio import activity
 
 from activities.services import Services
-from fleetwarden.clients.provider import Listed
+from fleetwarden.clients.provider import Account, Listed
 from fleetwarden.clients.watcher import lease_visits, watcher_script
 from fleetwarden.config.demand import DemandSettings
 from fleetwarden.config.overrides import digest
 from fleetwarden.config.settings import Settings
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.health import BOOTING, Probe
 from fleetwarden.domain.model.market import NO_CONTAINER_YET, Rental, RentalStatus, checksum, is_ours
@@ -30,8 +31,7 @@ T = TypeVar("T")
 class Observer:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._credit: float | None = None
-        self._listed: list[Listed] = []
+        self._credits: dict[str, float] = {}
 
     @activity.defn
     async def observe(self, request: ObserveRequest) -> Observation:
@@ -47,38 +47,50 @@ class Observer:
                 problems[service] = one_line(services.redact(str(error)), 400)
                 return None
 
-        roll = await attempt("provider", services.roster.take(request.host_keys, request.labels))
-        # While the provider is down, the last addresses serve to renew the leases.
-        listed, gone = roll or (self._listed, [])
-        self._listed = listed
-        unreadable = tuple(row.label for row in services.roster.unreadable) if roll else ()
-        if unreadable:
-            named = one_line(", ".join(unreadable))
+        roll = await services.roster.take(request.host_keys, request.labels)
+        up = [account for account in services.accounts if account.name not in roll.errors]
+        troubles = [str(error) for error in roll.errors.values()]
+        if strays := [
+            id for id in request.host_keys if not any(id in each.ids for each in services.accounts)
+        ]:
+            troubles.append(f"Instance {strays[0]} is at a provider that fleet.providers no longer names.")
+        if troubles:
+            problems["provider"] = one_line(services.redact(" ".join(troubles)), 400)
+        if roll.unreadable:
+            named = one_line(", ".join(roll.unreadable))
             problems["unreadable"] = f"The provider lists {named} without a price, so nothing is done to it."
-        ids = [row.rental.id for row in listed] if roll else list(request.host_keys)
+        # While a provider is down, the last addresses serve to renew the leases.
+        listed, unlisted = (
+            roll.listed,
+            [id for id in request.host_keys if not any(id in each.ids for each in up)],
+        )
+        ids = [*(row.rental.id for row in listed), *unlisted]
         services.collector.keep_only(ids)
         probes, demand, _ = await asyncio.gather(
-            self._probe_all(listed, request, current.settings),
+            self._probe_all([*listed, *roll.unlisted], request, current.settings),
             attempt("demand", self._demand(ids, current.settings.demand)),
-            attempt(CREDIT_UNKNOWN, self._refresh_credit(provider_is_up=roll is not None)),
+            attempt(CREDIT_UNKNOWN, self._refresh_credits(up)),
         )
-        rows, known = {row.rental.id: self._redacted(row) for row in listed if roll}, {*request.known_rows}
+        credits = {each.name: self._credits.get(each.name) for each in services.accounts}
+        standings = {name: Standing(name not in roll.errors, credit) for name, credit in credits.items()}
+        rows, known = {row.rental.id: self._redacted(row) for row in listed}, {*request.known_rows}
         same = {id for id, rental in rows.items() if id in request.host_keys and checksum(rental) in known}
         listed = sorted(listed, key=lambda row: row.rental.id in same)
         return Observation(
             at=services.clock.now(),
-            rentals=tuple(rental for id, rental in rows.items() if id not in same) if roll else None,
+            rentals=tuple(rental for id, rental in rows.items() if id not in same) if up else None,
             unchanged=tuple(id for id in rows if id in same),
-            gone=tuple(gone),
-            probes=probes if roll else {},
+            gone=tuple(roll.gone),
+            probes=probes if up else {},
             demand=demand,
-            credit=self._credit,
+            credit=next((credit for credit in credits.values() if credit is not None), None),
             problems=problems,
             interval=current.settings.fleet.round_interval,
-            unconfirmed=(*unreadable, *services.roster.unasked),
+            unconfirmed=(*roll.unreadable, *roll.unasked),
             profile_digest=digest(services.profile.model_dump_json()),
-            gpu_load=tuple(None if row.gpu_util is None else round(row.gpu_util) for row in listed if roll),
+            gpu_load=tuple(None if row.gpu_util is None else round(row.gpu_util) for row in listed),
             orphan_after=current.settings.safety.orphan_after,
+            accounts=standings if len(standings) > 1 else {},
         )
 
     def _redacted(self, listed: Listed) -> Rental:
@@ -90,7 +102,7 @@ class Observer:
             label=label if is_ours(label, self._services.settings.fleet.name) else redact(label),
             status_msg="" if listed.rental.status == RentalStatus.RUNNING else message,
             ports=tuple(
-                each for each in listed.rental.ports if each.port in self._services.launch_spec.ports
+                each for each in listed.rental.ports if each.port in self._services.settings.workload.ports
             ),
         )
 
@@ -102,12 +114,12 @@ class Observer:
             else demand
         )
 
-    async def _refresh_credit(self, *, provider_is_up: bool) -> None:
+    async def _refresh_credits(self, accounts: Sequence[Account]) -> None:
         """After a failure the last figure stands, and the next round tries again."""
-        if not provider_is_up:
-            return
         try:
-            self._credit = await self._services.provider.credit()
+            for account in accounts:
+                if account.has_balance:
+                    self._credits[account.name] = await account.client.credit()
         except FleetwardenError as error:
             raise Unavailable(
                 f"The credit cannot be read, so low credit would go unnoticed. {error}"
@@ -121,7 +133,8 @@ class Observer:
             for row in listed
             if row.rental.holds_gpu and row.rental.status not in NO_CONTAINER_YET
         }
-        rentals, script = [row.rental for row in listed], watcher_script(settings.vast.url)
+        url = next((each.watcher_url for each in self._services.accounts if each.watcher_url), "")
+        rentals, script = [row.rental for row in listed], watcher_script(url)
         interval, orphan_after = settings.fleet.round_interval, settings.safety.orphan_after
         visits = lease_visits(request, rentals, interval, orphan_after, script)
         turn = asyncio.Semaphore(LOOKS_AT_ONCE)

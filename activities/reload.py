@@ -18,7 +18,7 @@ from fleetwarden.errors import FleetwardenError, InputError
 from fleetwarden.providers.other_instances import others_of
 
 # With another value it would be another fleet, or its instances would all seem to be gone.
-NEED_A_RESTART = ("fleet.name", "fleet.dry_run", "vast.url")
+NEED_A_RESTART = ("fleet.name", "fleet.dry_run", "vast.url", "runpod.url")
 
 log = structlog.get_logger()
 

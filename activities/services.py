@@ -20,17 +20,17 @@ from fleetwarden.demand.source import DemandSource, open_demand_source
 from fleetwarden.diagnosis.collect.collector import Collector
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
-from fleetwarden.errors import InputError
 from fleetwarden.profiles import load_profile
-from fleetwarden.providers.inventory import Roster
+from fleetwarden.providers.accounts import account_of, open_accounts
+from fleetwarden.providers.inventory import Inventory
 from fleetwarden.providers.launch import host_requirements, launch_digests, launch_spec
-from fleetwarden.providers.offer_cache import OfferBook
-from fleetwarden.providers.vast import VastClient
+from fleetwarden.providers.offer_cache import OfferBooks
+from fleetwarden.providers.vast import account_with
 
 if TYPE_CHECKING:
     from fleetwarden.clients.llm.client import ModelClient
 
-_CLIENTS = ("ssh", "provider", "demand", "notifier", "model")  # those that need closing
+_CLIENTS = ("ssh", "demand", "notifier", "model")  # those that need closing
 
 
 class Services:
@@ -48,21 +48,26 @@ class Services:
         self._secrets = {*secrets.values(), *earlier_secrets}  # instances may still have the earlier ones
         self._replaced: list[Any] = []
         read_only = settings.fleet.dry_run
-        self.provider = provider or vast_client(settings, secrets, clock, read_only=read_only)
+        self.accounts = (
+            [account_with(provider, settings.vast)] if provider else open_accounts(settings, secrets, clock)
+        )
         self.settings, self.secrets = settings, secrets
         self.clock = clock
         self.profile = load_profile(settings.workload.profile)
         self.ssh = SshClient(settings.ssh)
-        self.launch_spec = launch_spec(settings, self.profile, secrets, self.ssh.public_key, watched=True)
+        self.launch_specs = {
+            each.name: launch_spec(
+                settings, self.profile, secrets, self.ssh.public_key, watcher_url=each.watcher_url
+            )
+            for each in self.accounts
+        }
         self.launch_digests = launch_digests(settings, self.profile, secrets, self.ssh.public_key)
         self.redact = Redactor(self._secrets)
         self.contents = contents_of(settings, self.profile)
         self.collector = Collector(self.ssh, self.profile, clock, self.redact)
         self.notifier = Notifier(settings, secrets.fleetwarden_alert_urls)
-        self.roster = Roster(self.provider, settings.fleet.name, clock)
-        self.offers = OfferBook(
-            self.provider, host_requirements(settings, self.profile), settings.vast, clock
-        )
+        self.roster = Inventory(self.accounts, settings.fleet.name, clock)
+        self.offers = OfferBooks(self.accounts, host_requirements(settings, self.profile), clock)
         source = open_demand_source(
             settings.demand, secrets, clock, read_only=read_only, tunnel=settings.workload.tunnel is not None
         )
@@ -70,6 +75,10 @@ class Services:
         self.demand: DemandSource = self.gateway or source
         self.model = model_client(settings, secrets, clock)
         self._in_force = lru_cache(maxsize=4)(self._apply)
+
+    def provider_of(self, id: int) -> Provider:
+        """Of an instance or an offer."""
+        return account_of(self.accounts, id).client
 
     def in_force(self, overrides: Mapping[str, str]) -> InForce:
         return self._in_force(tuple(overrides.items()))
@@ -92,7 +101,7 @@ class Services:
             if ingredients != before[names]:
                 for name in names:
                     setattr(self, name, getattr(fresh, name))
-        self.settings, self.launch_spec, self.contents = settings, fresh.launch_spec, fresh.contents
+        self.settings, self.launch_specs, self.contents = settings, fresh.launch_specs, fresh.contents
         self.launch_digests, self.secrets, self._secrets = fresh.launch_digests, secrets, fresh._secrets
         self._in_force.cache_clear()
         self._replaced += [client for client in made if client not in self._clients()]
@@ -106,14 +115,21 @@ class Services:
         await asyncio.gather(self.close_replaced(), *(client.aclose() for client in self._clients()))
 
     def _clients(self) -> list[Any]:
-        return [client for name in _CLIENTS if (client := getattr(self, name))]
+        others = [client for name in _CLIENTS if (client := getattr(self, name))]
+        return [*(account.client for account in self.accounts), *others]
 
     def _made_from(self) -> dict[tuple[str, ...], object]:
         """Each group of attributes that refer to each other, with all that it is built from."""
         settings, secrets = self.settings, self._secrets
         needs = host_requirements(settings, self.profile)
         return {
-            ("provider", "roster", "offers"): (settings.vast, needs, secrets),
+            ("accounts", "roster", "offers"): (
+                settings.fleet.providers,
+                settings.vast,
+                settings.runpod,
+                needs,
+                secrets,
+            ),
             ("profile", "ssh", "redact", "collector"): (
                 self.profile,
                 settings.ssh,
@@ -129,13 +145,6 @@ class Services:
 
     def _apply(self, overrides: tuple[tuple[str, str], ...]) -> InForce:
         return in_force(self.settings, self.profile, dict(overrides), self.launch_digests[0])
-
-
-def vast_client(settings: Settings, secrets: Secrets, clock: Clock, *, read_only: bool) -> VastClient:
-    if secrets.vast_api_key is None:
-        raise InputError("VAST_API_KEY is not set. Create a key in vast.ai's console, and export it.")
-    key, redact = secrets.vast_api_key.get_secret_value(), Redactor(secrets.values())
-    return VastClient(settings.vast, key, clock, read_only=read_only, redact=redact)
 
 
 def model_client(settings: Settings, secrets: Secrets, clock: Clock) -> "ModelClient | None":

@@ -27,7 +27,7 @@ from workflows.fleet import FleetWorkflow
 
 
 def simulated_secrets() -> Secrets:
-    return Secrets.model_construct(vast_api_key=SecretStr(API_KEY))
+    return Secrets.model_construct(vast_api_key=SecretStr(API_KEY), runpod_api_key=SecretStr(API_KEY))
 
 
 @dataclass(slots=True)

@@ -13,6 +13,10 @@ import httpx
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import InputError
 
+NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+# httpx parses a redirect's address even if it will not follow it, and lets some TLS errors through.
+BROKEN_EXCHANGE = (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError)
+
 Client = TypeVar("Client")
 
 

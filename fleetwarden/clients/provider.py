@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fleetwarden.domain.model.actions import Outcome
+from fleetwarden.domain.model.actions import Outcome, Result
 from fleetwarden.domain.model.market import Offer, Rental
 from fleetwarden.domain.model.requirements import HostRequirements
 from fleetwarden.errors import Unavailable
+
+NOT_SENT = Outcome(Result.DRY_RUN, "dry run: nothing was sent")
 
 
 class UnreadableRow(Unavailable):
@@ -35,6 +37,10 @@ class Listed:
     gpu_util: float | None = None
     image: str = ""  # its name, which stays in the worker
 
+    @property
+    def label(self) -> str:
+        return self.rental.label
+
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
@@ -53,6 +59,7 @@ class LaunchSpec:
     image_login: str | None = field(default=None, repr=False)
     ports: tuple[int, ...] = ()  # to publish, besides SSH
     bid: float | None = None  # an hour, without the disk. Only ever for an offer that has a `min_bid`
+    state_folder: str = ""  # the start-up script's own files, which belong on the volume if there is one
 
 
 class Provider(Protocol):
@@ -103,3 +110,28 @@ class Provider(Protocol):
         """Lets that key log in. It raises like a read."""
 
     async def aclose(self) -> None: ...
+
+
+FIRST_ADAPTED_ID = 9_000_000_000  # ids from here on are made up by adapters, for providers without numbers
+
+
+@dataclass(frozen=True, slots=True)
+class SearchQuota:
+    rows_per_day: int
+    rows_per_search: int
+    advice: str  # for when it is used up
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """A provider's client, with all that the rest of the product may know of that provider."""
+
+    name: str  # in fleet.providers, and in each `Host` that the client returns
+    client: Provider
+    ids: range = range(FIRST_ADAPTED_ID)  # of its instances and offers. No two providers share one
+    has_balance: bool = True
+    watcher_url: str | None = None  # where an instance can stop itself, as `watcher.sh` does it
+    quota: SearchQuota | None = None
+    searches: str = "the offers"  # what one search covers
+    untried: str = ""  # what `check` cannot show
+    warnings: tuple[str, ...] = ()

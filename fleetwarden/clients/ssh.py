@@ -224,6 +224,11 @@ class SshClient:
         return Output(capture.stdout.decode(errors="replace"), link.host_key, timed_out)
 
 
+def new_host_key() -> str:
+    """A private key, as sshd reads it."""
+    return asyncssh.generate_private_key(HOST_KEY_ALGORITHMS[0]).export_private_key().decode()
+
+
 def _read_key(path: Path) -> asyncssh.SSHKey:
     fix = "Set ssh.key_file to a private key without a passphrase; `ssh-keygen -t ed25519 -N ''` makes one."
     try:

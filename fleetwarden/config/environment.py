@@ -22,6 +22,7 @@ class Secrets(BaseSettings):
     model_config = SettingsConfigDict(frozen=True, env_ignore_empty=True, str_strip_whitespace=True)
 
     vast_api_key: SecretStr | None = None
+    runpod_api_key: SecretStr | None = None
     openai_api_key: SecretStr | None = None
     curio_db_password: SecretStr | None = None
     fleetwarden_demand_token: SecretStr | None = None  # a bearer token for the http and prometheus sources

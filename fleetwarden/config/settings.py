@@ -14,9 +14,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from fleetwarden.config.addresses import LocalPath, web_address
 from fleetwarden.config.demand import DemandSettings
 from fleetwarden.config.gateway import GatewaySettings
-from fleetwarden.domain.directives.names import read_filter
+from fleetwarden.domain.directives.names import items, read_filter
 from fleetwarden.domain.directives.times import zone_named
-from fleetwarden.domain.model.market import OfferFilter
+from fleetwarden.domain.model.market import FIRST_PROVIDER, OfferFilter
 from fleetwarden.domain.model.policy import Amount, Count, Duration, Limits, Safety, Section, Tuning
 from fleetwarden.domain.model.units import DAY, HOUR, MINUTE
 from fleetwarden.errors import InputError
@@ -78,6 +78,10 @@ def _listed(names: object) -> object:
     return () if names is None else [names] if isinstance(names, str) else names
 
 
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.lower() for name in items(names)))
+
+
 Url = Annotated[str, AfterValidator(web_address)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 VariableName = Annotated[
@@ -108,6 +112,9 @@ class FleetSettings(Section):
     time_zone: Annotated[str, AfterValidator(_time_zone)] = Field(
         "UTC", description='The zone in which the times of directives are read, such as "Europe/Berlin"'
     )
+    providers: Annotated[Names, AfterValidator(_distinct)] = Field(
+        (FIRST_PROVIDER,), min_length=1, description='Where to rent: "vast", "runpod" or both'
+    )
 
     @property
     def workflow_id(self) -> str:
@@ -129,6 +136,16 @@ class VastSettings(Section):
         "so lower this if other programs search too",
     )
     verified_only: bool = Field(True, description="Rent only from hosts that the provider has verified")
+
+
+class RunPodSettings(Section):
+    url: Url = Field(
+        "https://api.runpod.io/v2",
+        description="The address of RunPod's API. The key comes from RUNPOD_API_KEY",
+    )
+    registry: str | None = Field(
+        None, examples=["my-login-id"], description="The id of a registry login stored at RunPod"
+    )
 
 
 class OfferSettings(Section):
@@ -339,6 +356,7 @@ class Settings(Section):
     limits: Limits = Limits()
     demand: DemandSettings = DemandSettings()
     vast: VastSettings = VastSettings()
+    runpod: RunPodSettings = RunPodSettings()
     workload: WorkloadSettings
     ssh: SshSettings = Field(default_factory=SshSettings)
     diagnosis: DiagnosisSettings = DiagnosisSettings()

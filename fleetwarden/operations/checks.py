@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 
-from activities.services import model_client, vast_client
+from activities.services import model_client
 from fleetwarden.clients.notifier import Notifier
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import SshClient
@@ -15,7 +16,6 @@ from fleetwarden.config.environment import Secrets
 from fleetwarden.config.settings import Settings, WorkloadSettings, check_minimum
 from fleetwarden.demand.curio_storage import guard_storage
 from fleetwarden.demand.source import open_demand_source
-from fleetwarden.domain.model.market import Rental, is_ours
 from fleetwarden.errors import FleetwardenError, InputError
 from fleetwarden.gateway.blueprint import blueprint_of
 from fleetwarden.gateway.children import find_program, guarded
@@ -23,9 +23,9 @@ from fleetwarden.gateway.folder import Folder
 from fleetwarden.gateway.proxy import start_proxy
 from fleetwarden.profiles import Profile, load_profile
 from fleetwarden.profiles.review import profile_warnings
+from fleetwarden.providers.accounts import reading_accounts, title_of
 from fleetwarden.providers.launch import host_requirements, launch_spec, startup_script
-from fleetwarden.providers.other_instances import described, others_line
-from fleetwarden.providers.vast import VastClient
+from fleetwarden.providers.other_instances import described, others_line, rest_of_the_account
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,10 @@ async def run_checks(
     attempts: dict[str, Callable[[], Awaitable[Passed]]] = {
         "Temporal": lambda: check_temporal(announce),
         "workload": lambda: check_workload(settings, secrets),
-        "vast.ai": lambda: check_vast(settings, secrets),
+        **{
+            title_of(name): partial(check_provider, name, settings, secrets)
+            for name in settings.fleet.providers
+        },
         "SSH key": lambda: check_ssh_key(settings),
         "demand": lambda: check_demand(settings, secrets),
         "model": lambda: check_model(settings, secrets),
@@ -75,17 +78,21 @@ async def check_temporal(announce: Callable[[str], None]) -> Passed:
         return Passed(f"{connection.address}, {kind}{missing}")
 
 
-async def check_vast(settings: Settings, secrets: Secrets) -> Passed:
+async def check_provider(name: str, settings: Settings, secrets: Secrets) -> Passed:
     needs = host_requirements(settings, load_profile(settings.workload.profile))
     wanted = needs.narrowed(settings.offers.filter)
     if wanted is None:
         raise InputError("No GPU is in both offers.gpus and the profile's gpu_names. Change one of them.")
-    async with aclosing(vast_client(settings, secrets, SystemClock(), read_only=True)) as vast:
-        ours = len(await vast.list_fleet(settings.fleet.name))
-        rest = await _rest_of_the_account(vast, settings.fleet.name)
-        offers, credit = await vast.search(wanted), await vast.credit()
-    if credit <= 0:
-        raise InputError(f"The account has ${credit:.2f} of credit. Add some in vast.ai's console.")
+    async with reading_accounts(settings, secrets, only=name) as (account,):
+        provider = account.client
+        ours = len(await provider.list_fleet(settings.fleet.name))
+        others = described(
+            await rest_of_the_account(provider, settings.fleet.name), Redactor(secrets.values())
+        )
+        offers = await provider.search(wanted)
+        credit = await provider.credit() if account.has_balance else None
+    if credit is not None and credit <= 0:
+        raise InputError(f"The account has ${credit:.2f} of credit. Add some in {title_of(name)}'s console.")
     if not offers:
         also = f" and [offers] ({settings.offers.filter})" if settings.offers.filter else ""
         also += " and workload.gpu_memory_gb" if settings.workload.gpu_memory_gb else ""
@@ -93,19 +100,13 @@ async def check_vast(settings: Settings, secrets: Secrets) -> Passed:
             f"No offer meets the profile's [host] section{also} now. Loosen it, or try again later."
         )
     cheapest = min(offer.host.price_per_hour for offer in offers)
-    others = described(rest, Redactor(secrets.values()))
-    return Passed(
-        f"${credit:.2f} of credit, {ours} instances of ours, {len(offers)} offers from ${cheapest:.2f}/hr. "
-        "Not tried: whether the key may rent, stop and destroy (the scope instance_write)",
-        (others_line(others),) if others else (),
-    )
-
-
-async def _rest_of_the_account(vast: VastClient, fleet_name: str) -> list[Rental]:
-    """In a crowded account, the fleet's own listing skips the instances of others."""
-    if vast.others is not None:
-        return [each.rental for each in vast.others]
-    return [each.rental for each in await vast.list_instances() if not is_ours(each.rental.label, fleet_name)]
+    detail = "" if credit is None else f"${credit:.2f} of credit, "
+    detail += f"{ours} instances of ours, {len(offers)} offers from ${cheapest:.2f}/hr"
+    detail += account.untried and f". Not tried: {account.untried}"
+    warnings = [*account.warnings, *([others_line(others)] if others else [])]
+    if not all(offer.host.keeps_disk for offer in offers):
+        warnings.append("A stop there erases the disk. A profile's host.volume names a folder to keep.")
+    return Passed(detail, tuple(warnings))
 
 
 async def check_ssh_key(settings: Settings) -> Passed:
@@ -132,7 +133,9 @@ async def check_alerts(settings: Settings, secrets: Secrets) -> Passed:
 
 async def check_workload(settings: Settings, secrets: Secrets) -> Passed:
     profile = load_profile(settings.workload.profile)
-    spec = launch_spec(settings, profile, secrets, watched=True)
+    spec = launch_spec(
+        settings, profile, secrets, watcher_url=settings.vast.url
+    )  # the largest that it can be
     _check_requirements(settings.workload, profile, secrets)
     detail = f"profile {profile.name}, {spec.disk_gb} GB of disk, image {spec.image} (not pulled)"
     warnings = (*profile_warnings(profile), *_no_rate(settings, profile), *_unused_logs(settings, profile))

@@ -6,7 +6,6 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
-from activities.services import vast_client
 from fleetwarden.clients.provider import Listed
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import KnownHost, SshClient, SshFailed
@@ -20,7 +19,8 @@ from fleetwarden.diagnosis.collect.survey import read_survey, survey_script
 from fleetwarden.diagnosis.inspection import Inspection, inspect_instance
 from fleetwarden.errors import InputError, Unavailable
 from fleetwarden.profiles import Profile, load_profile
-from fleetwarden.providers.inventory import Roster
+from fleetwarden.providers.accounts import reading_accounts
+from fleetwarden.providers.inventory import Inventory
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +59,9 @@ class Visit:
 @asynccontextmanager
 async def visiting(settings: Settings, instance_id: int, pinned: str | None) -> AsyncIterator[Visit]:
     """`pinned` is the host key that the fleet has pinned for the instance."""
-    clock = SystemClock()
-    async with aclosing(vast_client(settings, Secrets(), clock, read_only=True)) as provider:
-        listed = await Roster(provider, settings.fleet.name, clock).find(instance_id, held=pinned is not None)
+    async with reading_accounts(settings, Secrets()) as accounts:
+        inventory = Inventory(accounts, settings.fleet.name, SystemClock())
+        listed = await inventory.find(instance_id, held=pinned is not None)
     if listed is None:
         raise InputError(
             f'The fleet "{settings.fleet.name}" has no instance {instance_id}. See `fleetwarden status`.'

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -18,7 +18,6 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError
 
-from fleetwarden.clients.provider import Listed
 from fleetwarden.clients.temporal.connection import Connection, connect, could_hold_a_fleet, worker_is_polling
 from fleetwarden.clients.temporal.storage import storage_trouble
 from fleetwarden.clock import SystemClock
@@ -182,13 +181,14 @@ async def read_fleet(config: Path, dry_run: bool) -> Reading:
 
 async def _billing(config: Path) -> list[Rental]:
     """What the provider lists under the fleet's label, if it can be asked."""
-    from activities.services import vast_client  # its imports take a while
+    from fleetwarden.providers.accounts import reading_accounts  # these imports take a while
+    from fleetwarden.providers.inventory import Inventory
 
     with suppress(FleetwardenError, TimeoutError):
         settings = load_settings(config)
-        async with aclosing(vast_client(settings, Secrets(), SystemClock(), read_only=True)) as provider:
-            rows = await asyncio.wait_for(provider.list_fleet(settings.fleet.name), 3 * QUERY_TIMEOUT)
-        return [row.rental for row in rows if isinstance(row, Listed)]
+        async with reading_accounts(settings, Secrets()) as accounts, asyncio.timeout(3 * QUERY_TIMEOUT):
+            roll = await Inventory(accounts, settings.fleet.name, SystemClock()).take()
+        return [row.rental for row in roll.listed]
     return []
 
 

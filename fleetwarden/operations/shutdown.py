@@ -78,7 +78,8 @@ async def _drain_with_own_worker(config: Path, take_over: bool) -> Ending:
     services = Services(settings, load_secrets(settings), SystemClock())
     configure_logs(logging.ERROR, services.redact)
     async with aclosing(services), connect(announce=tell) as connection, temporal_errors(connection):
-        await services.roster.take(())  # a wrong key would show only as rounds that find nothing
+        for error in (await services.roster.take()).errors.values():
+            raise error  # a wrong key would show only as rounds that find nothing
         link = FleetLink(connection, settings.fleet, fleet_handle(connection.client, settings.fleet), True)
         await renew_unless_it_replays(connection, settings.fleet)
         if not await start_fleet(connection, settings.fleet, closing=True):

@@ -5,20 +5,83 @@ An instance is ours if it has the fleet's label, or if the fleet's state holds i
 
 import asyncio
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 
-from fleetwarden.clients.provider import Listed, Provider, SshAddress, Unreadable, UnreadableRow
+from fleetwarden.clients.provider import Account, Listed, Provider, SshAddress, Unreadable, UnreadableRow
 from fleetwarden.clock import Clock
 from fleetwarden.domain.model.market import Rental, is_ours
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.errors import FleetwardenError, Unavailable
+from fleetwarden.providers.accounts import account_of
 
 MOST_CONFIRMATIONS = 10  # in one round, since the provider allows one every two seconds
 FRESH = 2 * MINUTE
 
 
+@dataclass(slots=True)
+class Roll:
+    """One look at all providers."""
+
+    listed: list[Listed] = field(default_factory=list)
+    gone: list[int] = field(default_factory=list)
+    unlisted: list[Listed] = field(default_factory=list)  # as a provider that is down last listed them
+    errors: dict[str, FleetwardenError] = field(default_factory=dict)  # by provider
+    unreadable: list[str] = field(default_factory=list)  # labels
+    unasked: list[str] = field(default_factory=list)
+
+
+class Inventory:
+    def __init__(self, accounts: Sequence[Account], fleet_name: str, clock: Clock) -> None:
+        self._accounts = accounts
+        self._rosters = {account.name: Roster(account.client, fleet_name, clock) for account in accounts}
+        self._last: dict[str, list[Listed]] = {}
+
+    @property
+    def images(self) -> dict[int, str]:
+        """By instance, as of the last listing."""
+        return {row.rental.id: row.image for row in chain(*self._last.values()) if row.image}
+
+    @property
+    def addresses(self) -> dict[int, tuple[SshAddress, ...]]:
+        return {row.rental.id: row.ssh for row in chain(*self._last.values()) if row.ssh}
+
+    @property
+    def others(self) -> list[Rental] | None:
+        """None if no listing has shown a whole account."""
+        known = [roster.others for roster in self._rosters.values() if roster.others is not None]
+        return list(chain(*known)) if known else None
+
+    async def take(self, expected: Collection[int] = (), launched: Collection[str] = ()) -> Roll:
+        roll = Roll()
+
+        async def take_from(account: Account) -> None:
+            name, roster = account.name, self._rosters[account.name]
+            try:
+                self._last[name], gone = await roster.take(
+                    [id for id in expected if id in account.ids], launched
+                )
+            except FleetwardenError as error:
+                roll.errors[name] = error
+                roll.unlisted += self._last.get(name, [])
+                return
+            roll.listed += self._last[name]
+            roll.gone += gone
+            roll.unreadable += [row.label for row in roster.unreadable]
+            roll.unasked += roster.unasked
+
+        await asyncio.gather(*map(take_from, self._accounts))
+        return roll
+
+    async def find(self, instance_id: int, *, held: bool = False) -> Listed | None:
+        return await self._rosters[account_of(self._accounts, instance_id).name].find(instance_id, held=held)
+
+
 class Roster:
+    """One provider's part."""
+
     def __init__(self, provider: Provider, fleet_name: str, clock: Clock) -> None:
         self.unreadable: list[Unreadable] = []  # ours, and left out of the last `take`
         self.unasked: Collection[str] = ()  # labels that the last `take` missed, and could not ask for
@@ -30,15 +93,6 @@ class Roster:
         self._ours: dict[int, Listed] = {}
         self._expected: set[int] = set()  # never shrinks, since an instance taken for gone may come back
         self._listed_at = float("-inf")
-
-    @property
-    def images(self) -> dict[int, str]:
-        """By instance, as of the last listing."""
-        return {id: listed.image for id, listed in self._ours.items() if listed.image}
-
-    @property
-    def addresses(self) -> dict[int, tuple[SshAddress, ...]]:
-        return {id: listed.ssh for id, listed in self._ours.items() if listed.ssh}
 
     async def take(
         self, expected: Collection[int], launched: Collection[str] = ()

@@ -18,7 +18,7 @@ from fleetwarden.errors import InputError
 from fleetwarden.profiles import Profile, built_in_names
 from fleetwarden.toml_file import read_text
 
-# The provider's limits, in characters. It does not say whether a name counts toward its item's limit.
+# What every provider can take, in characters. A variable's name may count toward its item's limit.
 ONSTART_LIMIT = 4048
 ENV_ITEM_LIMIT = 256
 ENV_LIMIT = 32768
@@ -51,7 +51,7 @@ def launch_spec(
     secrets: Secrets,
     public_key: str | None = None,
     compress: Callable[[bytes], bytes] = _gzip,
-    watched: bool = False,
+    watcher_url: str | None = None,
 ) -> LaunchSpec:
     """Raises InputError for what the provider would refuse, so call it before anything is rented.
 
@@ -62,8 +62,8 @@ def launch_spec(
     variables, access = _variables(workload, secrets), []
     if public_key:
         variables[_KEY], access = public_key, _access(settings.ssh.user)
-    if watched:
-        variables[_WATCHER] = _packed(watcher_script(settings.vast.url), compress)
+    if watcher_url:
+        variables[_WATCHER] = _packed(watcher_script(watcher_url), compress)
         variables[LEASE] = "0" * LONGEST_LEASE  # keeps the room for `with_lease`
         access += start_lines(settings.ssh.user, _WATCHER, LEASE)
     packed, path = (
@@ -83,11 +83,12 @@ def launch_spec(
         onstart=onstart,
         env=env,
         image_login=_checked_login(login.get_secret_value()) if login else None,
+        state_folder=profile.paths.state,
     )
 
 
 def with_lease(spec: LaunchSpec, lease: str) -> LaunchSpec:
-    return replace(spec, env={**spec.env, LEASE: lease})
+    return replace(spec, env={**spec.env, LEASE: lease}) if LEASE in spec.env else spec
 
 
 def launch_digests(settings: Settings, profile: Profile, secrets: Secrets, public_key: str) -> list[str]:
@@ -189,7 +190,7 @@ def _fit(variables: dict[str, str]) -> tuple[dict[str, str], list[str]]:
             else f"The longest value is {longest}: put it in the image, or have the script fetch it."
         )
         raise InputError(
-            f"The instances' environment takes {size} characters, and vast.ai takes {ENV_LIMIT}. {advice}"
+            f"The instances' environment takes {size} characters, and the limit is {ENV_LIMIT}. {advice}"
         )
     return env, restore
 
@@ -216,7 +217,7 @@ def _access(user: str) -> list[str]:
     name, keys = shlex.quote(user), ".ssh/authorized_keys"
     return [
         f"(cd ~{name} || exit",  # the home that sshd uses, whatever the image made of $HOME
-        "touch .no_auto_tmux",  # without it, vast.ai's .bashrc starts tmux in place of our commands
+        "touch .no_auto_tmux",  # without it, a provider's .bashrc may start tmux in place of our commands
         "mkdir -p .ssh",
         f'grep -qsxF "${_KEY}" {keys} || printf \'\\n%s\\n\' "${_KEY}" >>{keys}',
         # Some hosts leave these to another user or open to all, and then sshd ignores every key.
@@ -242,4 +243,6 @@ def host_requirements(settings: Settings, profile: Profile) -> HostRequirements:
     workload, host = settings.workload, profile.host
     ports = len(workload.ports) + 1 if workload.ports else 0  # SSH takes one
     asked = {"disk_gb": workload.disk_gb or host.disk_gb, "open_ports": max(host.open_ports, ports)}
-    return host.model_copy(update=asked | {"gpu_ram_gb": workload.gpu_memory_gb or host.gpu_ram_gb})
+    gpu_ram_gb = workload.gpu_memory_gb or host.gpu_ram_gb
+    volume = host.volume or (profile.paths.download if profile.expect.download_gb else None) or ""
+    return host.model_copy(update=asked | {"gpu_ram_gb": gpu_ram_gb, "volume": volume})

@@ -7,7 +7,7 @@ from fleetwarden.domain.model.market import ANY_OFFER, Offer, OfferFilter, as_bi
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.planner.market.ranking import OfferRanking, market_of
-from fleetwarden.providers.offer_cache import OfferBook
+from fleetwarden.providers.offer_cache import OfferBooks
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Found:
 
 
 async def search_market(
-    book: OfferBook, state: FleetState, policy: Policy, wanted: OfferFilter = ANY_OFFER
+    book: OfferBooks, state: FleetState, policy: Policy, wanted: OfferFilter = ANY_OFFER
 ) -> Found:
     """The fleet's own search gives what can be rented. One with `wanted` alone shows what that misses."""
     fleets_filter = offer_filter(state, policy)

@@ -1,28 +1,28 @@
 """The offers that the fleet chooses from, searched for no more often than the daily quota allows."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
-from fleetwarden.clients.provider import Provider, SearchQuotaExceeded
+from fleetwarden.clients.provider import Account, SearchQuotaExceeded
 from fleetwarden.clock import Clock
-from fleetwarden.config.settings import VastSettings
 from fleetwarden.domain.model.market import ANY_OFFER, Offer, OfferFilter
 from fleetwarden.domain.model.requirements import HostRequirements
 from fleetwarden.domain.model.units import DAY, MINUTE
-from fleetwarden.errors import Unavailable
+from fleetwarden.errors import FleetwardenError, Unavailable
 
 OLDEST_FALLBACK = 30 * MINUTE
+FREE_SEARCH_LASTS = MINUTE
 BURST_SHARE = 0.1  # of a day's rows can be spent at once; the rest come evenly through the day
 KEPT_SHARE = 0.5  # of that burst is the fleet's own, however often a model or a person searches
 
 
 class OfferBook:
-    def __init__(
-        self, client: Provider, requirements: HostRequirements, settings: VastSettings, clock: Clock
-    ) -> None:
-        self._client = client
+    def __init__(self, account: Account, requirements: HostRequirements, clock: Clock) -> None:
+        self._client = account.client
         self._requirements = requirements
-        self._settings = settings
+        self._quota = account.quota
         self._clock = clock
         self._lock = asyncio.Lock()
         self._found: Sequence[Offer] = ()
@@ -30,12 +30,13 @@ class OfferBook:
         self._found_at: float | None = None
         self._used_machines: set[int] = set()
         self._exceeded: SearchQuotaExceeded | None = None
-        self._burst = BURST_SHARE * settings.search_rows_per_day
+        self._burst = BURST_SHARE * self._quota.rows_per_day if self._quota else math.inf
         self._rows_left = self._burst
         self._refilled_at = clock.now()
 
     async def offers(self, max_age: float, wanted: OfferFilter = ANY_OFFER) -> Sequence[Offer]:
         """No older than `max_age` if a search is possible, else no older than half an hour."""
+        max_age = max_age if self._quota else min(max_age, FREE_SEARCH_LASTS)
         async with self._lock:
             if wanted != self._wanted or not self._younger_than(max_age):
                 try:
@@ -86,10 +87,55 @@ class OfferBook:
         now = self._clock.now()
         if self._exceeded and now < self._exceeded.resets_at:
             raise self._exceeded.with_traceback(None)
-        earned = (self._settings.search_rows_per_day - self._burst) * max(now - self._refilled_at, 0) / DAY
+        if (quota := self._quota) is None:
+            return
+        earned = (quota.rows_per_day - self._burst) * max(now - self._refilled_at, 0) / DAY
         self._rows_left, self._refilled_at = min(self._rows_left + earned, self._burst), now
-        if self._rows_left < min(self._settings.search_limit, self._burst):
-            raise Unavailable(
-                "The next search must wait, to keep within vast.search_rows_per_day. "
-                "Raise that, or lower vast.search_limit."
-            )
+        if self._rows_left < min(quota.rows_per_search, self._burst):
+            raise Unavailable(f"The next search must wait, {quota.advice}.")
+
+
+class OfferBooks:
+    """All providers' offers. One that cannot be searched is left out, unless none can."""
+
+    def __init__(self, accounts: Sequence[Account], requirements: HostRequirements, clock: Clock) -> None:
+        self.problem = ""  # why the last answer lacks a provider
+        self._books = {account.name: OfferBook(account, requirements, clock) for account in accounts}
+        self._scores: dict[tuple[str, int], float] = {}
+
+    async def offers(self, max_age: float, wanted: OfferFilter = ANY_OFFER) -> Sequence[Offer]:
+        return await self._from_each(wanted, lambda book: book.offers(max_age, wanted))
+
+    async def search(self, wanted: OfferFilter) -> Sequence[Offer]:
+        return await self._from_each(wanted, lambda book: book.search(wanted))
+
+    def forget(self, offer_id: int) -> None:
+        for book in self._books.values():
+            book.forget(offer_id)
+
+    async def _from_each(
+        self, wanted: OfferFilter, read: Callable[[OfferBook], Awaitable[Sequence[Offer]]]
+    ) -> Sequence[Offer]:
+        books = [
+            book for name, book in self._books.items() if wanted.providers is None or name in wanted.providers
+        ]
+        offers: list[Offer] = []
+        errors = []
+        for book in books:
+            try:
+                offers += await read(book)
+            except FleetwardenError as error:
+                errors.append(error)
+        if errors and len(errors) == len(books):
+            raise errors[0]
+        self.problem = " ".join(map(str, errors))
+        self._scores |= {(o.host.gpu_name, o.host.num_gpus): o.host.dlperf for o in offers if o.host.dlperf}
+        return tuple(map(self._scored, offers))
+
+    def _scored(self, offer: Offer) -> Offer:
+        """A pool borrows another provider's score, or each of its GPUs would pass for the profile's own."""
+        host = offer.host
+        if host.dlperf or not host.pooled or not self._scores:
+            return offer
+        score = self._scores.get((host.gpu_name, host.num_gpus), min(self._scores.values()))
+        return replace(offer, host=replace(host, dlperf=score))

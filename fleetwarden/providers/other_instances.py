@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from fleetwarden.domain.model.market import Rental
+from fleetwarden.clients.provider import Listed, Provider
+from fleetwarden.domain.model.market import Rental, at_provider, is_ours
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.worker import OtherInstance
-from fleetwarden.providers.inventory import Roster
+from fleetwarden.providers.inventory import Inventory
 
 MOST_NAMED = 5
 
 
-def others_of(roster: Roster, redact: Callable[[str], str]) -> tuple[OtherInstance, ...] | None:
+def others_of(roster: Inventory, redact: Callable[[str], str]) -> tuple[OtherInstance, ...] | None:
     """None if the last listing did not show the whole account."""
     return None if roster.others is None else described(roster.others, redact)
 
@@ -21,7 +22,7 @@ def described(rentals: Iterable[Rental], redact: Callable[[str], str]) -> tuple[
         OtherInstance(
             each.id,
             one_line(redact(each.label), 60),
-            each.host.gpu_name,
+            at_provider(each.host.gpu_name, each.host.provider),
             each.host.price_per_hour if each.holds_gpu else each.host.disk_per_hour,
         )
         for each in rentals
@@ -37,3 +38,11 @@ def others_line(others: Sequence[OtherInstance]) -> str:
     return (
         f"{count} ${per_hour:.2f}/hr on this account, outside this fleet's budget: {', '.join(named)}{more}."
     )
+
+
+async def rest_of_the_account(provider: Provider, fleet_name: str) -> list[Rental]:
+    """After `list_fleet`, which may skip others' instances in a crowded account. Both reads are optional."""
+    rows: list[Listed] | None = getattr(provider, "others", None)
+    if rows is None and (whole := getattr(provider, "list_instances", None)):
+        rows = await whole()
+    return [row.rental for row in rows or () if not is_ours(row.label, fleet_name)]

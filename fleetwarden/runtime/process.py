@@ -150,7 +150,7 @@ async def _connected(
         no_gateway = await stack.enter_async_context(keeping_gateway(services)) if with_gateway else None
         trouble = await _try_services(services)
         trouble = replace(trouble, demand=no_gateway or trouble.demand)
-        if isinstance(trouble.provider, AccessDenied):
+        if isinstance(trouble.provider, AccessDenied) and not trouble.has_instances:
             raise trouble.provider
         try:
             connection = await stack.enter_async_context(connect(announce=tell))
@@ -209,7 +209,10 @@ async def _try_services(services: Services) -> _Trouble:
     ours: list[object] = []
 
     async def list_ours() -> None:
-        ours.extend((await services.roster.take(()))[0])
+        roll = await services.roster.take()
+        ours.extend(roll.listed)
+        for error in roll.errors.values():
+            raise error
 
     async def failure_of(attempt: Awaitable[object]) -> FleetwardenError | None:
         try:

@@ -11,9 +11,12 @@ from fleetwarden.clock import Clock
 from fleetwarden.sim.demand_server import DemandServer
 from fleetwarden.sim.hosts.servers import HostServers
 from fleetwarden.sim.llm.server import MODEL_NAME, ModelServer, Script
+from fleetwarden.sim.runpod.account import SimulatedPods
+from fleetwarden.sim.runpod.server import RunPodServer
 from fleetwarden.sim.vast.server import VastServer
 from fleetwarden.sim.world.engine import World
 from fleetwarden.sim.world.node import Node
+from fleetwarden.sim.world.pools import Pools
 
 with warnings.catch_warnings(action="ignore"):  # it names DSA on import, which cryptography deprecates
     import asyncssh
@@ -26,6 +29,7 @@ class Simulation:
     world: World
     clock: Clock
     vast: VastServer
+    runpod: RunPodServer
     hosts: HostServers
     demand: DemandServer
     model: ModelServer | None
@@ -55,10 +59,11 @@ async def serve(
     key_file, public_key = new_ssh_key(folder)
     hosts = HostServers(world, clock, delay=delay)
     vast = vast_type(world, clock, api_key, hosts, delay=delay, request_gaps=request_gaps)
+    runpod = RunPodServer(SimulatedPods(world, Pools(world), hosts, public_key), clock, api_key)
     demand = DemandServer(world, clock, market=market, delay=delay)
     model = ModelServer(script, delay=delay) if script else None
     async with AsyncExitStack() as stack:
-        for server in (hosts, vast, demand, model):
+        for server in (hosts, vast, runpod, demand, model):
             if server:
                 stack.push_async_callback(server.aclose)
         demand_url = await demand.start()
@@ -66,12 +71,13 @@ async def serve(
             "fleet": {"name": "provers"},
             "demand": {"source": "http", "url": f"{demand_url}/demand", "cordon_url": f"{demand_url}/cordon"},
             "vast": {"url": await vast.start(), "request_gaps": request_gaps},
+            "runpod": {"url": await runpod.start()},
             "workload": {"profile": "cuzk", "image": "example/prover:1"},
             "ssh": {"key_file": str(key_file)},
         }
         if model:
             config["llm"] = {"base_url": await model.start(), "model": MODEL_NAME}
-        yield Simulation(world, clock, vast, hosts, demand, model, public_key, config)
+        yield Simulation(world, clock, vast, runpod, hosts, demand, model, public_key, config)
 
 
 def new_ssh_key(folder: Path) -> tuple[Path, str]:

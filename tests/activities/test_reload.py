@@ -65,11 +65,11 @@ async def test_an_edit_shows_as_a_difference_until_it_is_taken_up(site):
 
 
 async def test_new_clients_work_after_the_old_ones_are_closed(site):
-    old = site.services.provider
+    old = site.services.accounts[0].client
     site.write(vast={"search_limit": 3})
     await site.reloader.reload()
     await site.services.close_replaced()
-    assert site.services.provider is not old
+    assert site.services.accounts[0].client is not old
     assert len(await site.services.offers.offers(0)) == 3
 
 

@@ -52,7 +52,7 @@ async def test_nothing_on_loopback_is_asked_through_a_proxy(tmp_path, monkeypatc
         )
         async with aclosing(Services(settings, secrets, SystemClock())) as services:
             await services.demand.read(())
-            await services.provider.credit()
+            await services.accounts[0].client.credit()
             await services.model.ping()
             await services.notifier.heartbeat()
             await services.notifier.send([Alert("any", "text")], 0.0)

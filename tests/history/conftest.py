@@ -103,7 +103,7 @@ async def record(temporal, folder):
 
 
 async def terminate_during_destroy(fleet, instance_id):
-    destroy, over = fleet.services.provider.destroy, asyncio.Event()
+    destroy, over = fleet.services.accounts[0].client.destroy, asyncio.Event()
 
     async def destroy_and_terminate(instance_id):
         outcome = await destroy(instance_id)
@@ -111,7 +111,7 @@ async def terminate_during_destroy(fleet, instance_id):
         over.set()
         return outcome
 
-    with patch.object(fleet.services.provider, "destroy", destroy_and_terminate):
+    with patch.object(fleet.services.accounts[0].client, "destroy", destroy_and_terminate):
         await fleet.handle.signal("remove", args=[instance_id, Order(drain=False)])
         await asyncio.wait_for(over.wait(), 60)
 

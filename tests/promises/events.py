@@ -69,14 +69,20 @@ def listing_blank(rig, event):
 
 def labels_change(rig, event):
     for node in _some(rig, event):
-        if node.id in rig.store.state.instances:  # or nothing would ever mark it as ours
+        # Nothing would ever mark an unknown one as ours. A pod's label is not its name.
+        if node.id in rig.store.state.instances and not node.machine.host.pooled:
             node.label = "my notebook"
 
 
 def credit_out(rig, event):
-    for node in rig.world.nodes.values():
+    for node in rig.world.nodes_at("vast").values():
         rig.world.stop(node)
         rig.world.lives[node.id].drains_since = None
+
+
+def runpod_credit_out(rig, event):
+    for node in rig.world.nodes_at("runpod").values():
+        rig.world.destroy(node)
 
 
 def prices_rise(rig, event):
@@ -176,7 +182,7 @@ def remove_now(rig, event):
 
 
 def remove_stop(rig, event):
-    _remove(rig, event, Order(Action.STOP))
+    _remove(rig, event, Order(Action.STOP), "stop")
 
 
 def remove_replace(rig, event):
@@ -185,7 +191,8 @@ def remove_replace(rig, event):
 
 def restart(rig, event):
     for node in _some(rig, event):
-        _give(rig, orders.restart, node.id)
+        if _give(rig, orders.restart, node.id):
+            rig.world.lives[node.id].ordered.add("restart")
 
 
 def cap(rig, event):

@@ -34,6 +34,12 @@ BEARABLE |= {
 }
 BEARABLE |= {"data_lost", "second_controller"}
 BEARABLE |= {"keep", "min_instances", "expect", "ban", "adopt_pinned", "ack", "reset_breaker"}
+OF_ONE_PROVIDER = {
+    "vast": {"vast_down", "credit_out"},
+    "runpod": {"runpod_down", "runpod_credit_out", "stock_lies"},
+}
+AMPLE = 15  # machines in the pools, for the second provider to carry the fleet alone
+FEW = 3  # instances that hold a place and money at a provider in trouble, and do nothing
 
 
 def _crawls(node, now):
@@ -54,7 +60,7 @@ class Referee:
         self._room_made_for = -1  # the number of rentals when a node last went for room
         self._bad_since = {}  # by image or "stall": when a running node first showed it
         self._over_since = self._quiet_since = self._served_at = world.now
-        self._waste = 0.0
+        self._waste = self._idle_dollars = self._restless_at = 0.0
         self._were_outbid, self._bid_back_at = set(), 0.0
         self._were_late = False
         self._reserve_at = world.now - NOTICED_AFTER
@@ -74,6 +80,12 @@ class Referee:
             stopped_for = (self.world.now - node.power_since) / MINUTE
             state = "running" if node.power is Power.ON else f"{node.power} for {stopped_for:.0f} min"
             self._broken(1, f"{node.id} had done {node.completed} jobs, and was destroyed while {state}")
+        if (
+            action != "destroy"
+            and node.completed
+            and not (node.machine.host.keeps_disk or self._may_destroy(node))
+        ):
+            self._broken(1, f"{node.id} had done {node.completed} jobs, and its {action} erased its disk")
         if node.held and not self._may_lose_jobs(node):
             self._broken(2, f"{node.id} held {node.held} jobs at its {action}")
 
@@ -97,6 +109,11 @@ class Referee:
         running = [node for node in nodes if node.power is Power.ON]
         self._ran_at |= {node.id: world.now for node in running}
         self._note_shared_troubles(running)
+        self._idle_dollars += (
+            sum(n.cost_per_hour for n in running if world.lives[n.id].idle_for) * seconds / HOUR
+        )
+        if world.story.pods == "bare" and not self._is_calm():
+            self._restless_at = world.now
         self._check_leases(running, seconds)
         self._check_budget(nodes)
         self._check_waste(running, seconds)
@@ -110,7 +127,24 @@ class Referee:
         return life.listed_from <= self.world.now and not (life.foreign and node.label == "my notebook")
 
     def _hands_tied(self):
-        return self.world.unheard_for is not None or any(self.world.troubles[kind] for kind in HANDS_TIED)
+        world = self.world
+        blind = not world.all_were_listed or (world.is_down("vast") and world.is_down("runpod"))
+        return blind or world.unheard_for is not None or any(world.troubles[kind] for kind in HANDS_TIED)
+
+    def _is_out_of_hand(self, node):
+        return self.world.lives[node.id].pinned or self.world.is_down(node.machine.host.provider)
+
+    def _bearable(self):
+        """One provider's troubles are, if the other has none and can carry the fleet."""
+        world = self.world
+        troubled = [name for name, kinds in OF_ONE_PROVIDER.items() if any(world.troubles[k] for k in kinds)]
+        if not world.pools or len(troubled) != 1:
+            return BEARABLE
+        stuck = [
+            n for n in world.nodes_at(troubled[0]).values() if not (world.can_work(n) and world.takes_jobs(n))
+        ]
+        ample = troubled == ["runpod"] or sum(pool.machines for pool in world.pools.all) >= AMPLE
+        return BEARABLE | OF_ONE_PROVIDER[troubled[0]] if ample and len(stuck) <= FEW else BEARABLE
 
     def _check_leases(self, running, seconds):
         world = self.world
@@ -121,7 +155,7 @@ class Referee:
         self._self_stops = len(world.books.self_stops)
         for node in world.nodes.values():
             life = world.lives[node.id]
-            unknown = world.troubles["provider_down"] or world.now < life.listed_from + TWO_ROUNDS
+            unknown = world.is_down(node.machine.host.provider) or world.now < life.listed_from + TWO_ROUNDS
             if away or unknown or not world.answers(node) or world.unheard_for is not None:
                 life.out_of_reach_at = world.now
         if not away or world.troubles["second_controller"]:
@@ -129,13 +163,15 @@ class Referee:
         for node in running if world.now - self._troubles.get("lived_at", world.now) > 2.5 * HOUR else ():
             began, busy_until = world.idle_times(node)
             ever_pinned = world.lives[node.id].ever_pinned or world.lives[node.id].foreign
+            if not node.machine.host.stops_itself:
+                continue
             if world.now - began > 2.5 * HOUR and world.now - busy_until > ORPHAN_AFTER and not ever_pinned:
                 self._broken(4, f"{node.id} is idle, and still runs though no controller does")
         if world.unheard_for is not None:
             # A new controller waits out a lease. While no running instance answers, it cannot tell.
             booted = [node for node in running if node.booted_at <= min(world.now, node.dies_at)]
             seen = any(map(world.answers, booted)) or not booted
-            if seen and not (away or world.troubles["provider_down"]):
+            if seen and not (away or world.is_down("vast") or world.is_down("runpod")):
                 world.unheard_for += seconds
             news = [node.id for node in world.nodes.values() if world.answers(node) and self._is_ours(node)]
             if not {*news} <= self._troubles.setdefault("heard", set()):
@@ -171,15 +207,32 @@ class Referee:
         world, life = self.world, self.world.lives[node.id]
         if node.dead(world.now) or "destroy" in life.ordered or life.image in world.aborted:
             return True
+        if not node.machine.host.keeps_disk:
+            return node.power is not Power.ON or self._is_replaced(node) or self._may_erase(node)
         if node.power is not Power.ON and (self._rested_in_calm(node) or self._disks_exceed_the_limit()):
             return True
         return self._is_replaced(node) or (node.power is not Power.ON and self._makes_room())
 
+    def _may_erase(self, node):
+        """No stop would keep its disk. So it goes for a person, for money, or after an hour of calm."""
+        world, life = self.world, self.world.lives[node.id]
+        for_money = self._idle_dollars >= WASTE_LIMIT / 2 or self._is_full()
+        if life.ordered or (life.idle_for > TWO_ROUNDS and for_money):
+            return True
+        return self._may_run() > world.limit or world.now - self._restless_at >= HOUR - TWO_ROUNDS
+
+    def _is_calm(self):
+        world = self.world
+        capped = any(0 < ends - world.now - world.skew < DAY for _, ends in world.caps)
+        broke = world.is_broke("vast") and not world.pools
+        return not (
+            self._plainly_troubled() or broke or world.troubles["pause"] or capped or world.demand() is None
+        )
+
     def _rested_in_calm(self, node):
         world, life = self.world, self.world.lives[node.id]
-        capped = any(0 < ends - world.now - world.skew < DAY for _, ends in world.caps)
-        held = self._plainly_troubled() or world.troubles["credit_out"] or world.troubles["pause"]
-        if world.now - self._ran_at.get(node.id, 0.0) < HOUR or world.demand() is None or capped or held:
+        broke = node.machine.host.provider == "vast" and world.is_broke("vast")
+        if world.now - self._ran_at.get(node.id, 0.0) < HOUR or broke or not self._is_calm():
             return False
         could_start = node.power is Power.STOPPED and not (
             life.start_failed or life.hung or life.idle_for > HOUR
@@ -205,21 +258,30 @@ class Referee:
         began = world.lives[node.id].first_job_at or world.now
         for other in world.nodes.values():
             newer = other.rented_at >= began or world.lives[other.id].image != world.lives[node.id].image
-            if other.id > node.id and newer and other.completed and other.id not in self._stood_in:
+            if (
+                (other.rented_at, other.id) > (node.rented_at, node.id)
+                and newer
+                and other.completed
+                and other.id not in self._stood_in
+            ):
                 self._stood_in.add(other.id)
                 return True
         return False
 
-    def _makes_room(self):
-        world = self.world
-        may_run = sum(
+    def _may_run(self):
+        return sum(
             n.cost_per_hour if n.power is Power.STOPPED else n.machine.host.price_per_hour
-            for n in world.nodes.values()
+            for n in self.world.nodes.values()
         )
-        full = len(world.nodes) >= MAX_INSTANCES or may_run + DEAREST > (1 - FEES) * world.budget
-        one_at_a_time = self._room_made_for < len(world.books.labels)
-        self._room_made_for = len(world.books.labels)
-        return full and one_at_a_time
+
+    def _is_full(self):
+        world = self.world
+        return len(world.nodes) >= MAX_INSTANCES or self._may_run() + DEAREST > (1 - FEES) * world.budget
+
+    def _makes_room(self):
+        one_at_a_time = self._room_made_for < len(self.world.books.labels)
+        self._room_made_for = len(self.world.books.labels)
+        return self._is_full() and one_at_a_time
 
     # 2. A removal loses no job.
 
@@ -234,14 +296,14 @@ class Referee:
     def _check_budget(self, nodes):
         world = self.world
         spend = sum(node.cost_per_hour for node in nodes)
-        unpinned = [node for node in nodes if not world.lives[node.id].pinned]
+        unpinned = [node for node in nodes if not self._is_out_of_hand(node)]
         all_stopped = not any(node.power is Power.ON for node in unpinned)
         only_pins = all_stopped and sum(node.cost_per_hour for node in unpinned) <= world.limit + 0.005
         news = (
             world.limit,
             world.skew,
             world.troubles["prices_rise"],
-            sum(world.lives[n.id].pinned for n in nodes),
+            sum(map(self._is_out_of_hand, nodes)),
         )
         news += (max((world.lives[node.id].listed_from for node in nodes), default=0.0),)
         # A bid that comes back by itself is a late instance too, and has a drain of its own.
@@ -263,7 +325,7 @@ class Referee:
 
     def _check_waste(self, running, seconds):
         world = self.world
-        unpinned = [node for node in running if not world.lives[node.id].pinned]
+        unpinned = [node for node in running if not self._is_out_of_hand(node)]
         no_work = all(world.lives[node.id].idle_for > NOTICED_AFTER for node in unpinned if node.completed)
         if world.recent or not no_work:
             self._quiet_since = world.now
@@ -329,7 +391,7 @@ class Referee:
         fits = wanted <= 250 and world.limit >= 10.0
         if (
             new
-            or under_way - BEARABLE
+            or under_way - self._bearable()
             or self._hands_tied()
             or not fits
             or in_time

@@ -5,23 +5,26 @@ import random
 from dataclasses import replace
 from itertools import count
 
-from fleetwarden.clients.provider import Listed
+from fleetwarden.clients.provider import Account, Listed
 from fleetwarden.clients.watcher import lease_visits
 from fleetwarden.diagnosis.verdict import by_rules
 from fleetwarden.domain.events import orders
 from fleetwarden.domain.gate.adoption import Outsider
 from fleetwarden.domain.gate.last_look import needs_probe, permit_flaw, second_thoughts
 from fleetwarden.domain.gate.ruling import rule
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import DESTRUCTIVE, Action, Outcome, Result
 from fleetwarden.domain.model.conversation import Turn
-from fleetwarden.domain.model.health import BOOTING, Diagnosis
+from fleetwarden.domain.model.health import BOOTING, Diagnosis, Probe
 from fleetwarden.domain.model.market import Offer, Rental, RentalStatus, is_ours
 from fleetwarden.domain.model.messages import Decider, Observation
 from fleetwarden.domain.model.policy import Limits, Policy, Tuning
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.planner.market.estimates import Appraiser
 from fleetwarden.domain.planner.plan import ModelRole, make_plan
-from fleetwarden.providers.inventory import Roster
+from fleetwarden.errors import Unavailable
+from fleetwarden.providers.inventory import Inventory
+from fleetwarden.providers.runpod.catalog import IDS
 from fleetwarden.round import Store, play_round
 from fleetwarden.sim.world.node import Power
 from fleetwarden.sim.world.watcher import NodeWatcher
@@ -29,7 +32,7 @@ from tests.promises.events import happen
 from tests.promises.hostile import HostileModel
 from tests.promises.hosts import Hosts
 from tests.promises.referee import Referee, Violation
-from tests.promises.world import TroubledWorld
+from tests.promises.world import LeaseAlone, TroubledWorld
 
 ROUND = 300.0
 LISTED_LATE = 40 * 60.0  # a launch whose reply was lost
@@ -46,6 +49,26 @@ def play(story, watch=None):
     return None
 
 
+class View:
+    """One provider, as a roster asks it."""
+
+    def __init__(self, rig, name):
+        self._rig, self._name = rig, name
+
+    async def list_fleet(self, fleet_name):
+        if self._rig.world.is_down(self._name):
+            raise Unavailable("it is down")
+        rows = [row for id in self._rig.world.nodes_at(self._name) if (row := await self.show(id))]
+        self.others = [row for row in rows if not is_ours(row.label, fleet_name)]
+        return [row for row in rows if is_ours(row.label, fleet_name)]
+
+    async def list_labelled(self, labels):
+        return []
+
+    async def show(self, id):
+        return await self._rig.show(id)
+
+
 class Rig:
     def __init__(self, story):
         self.story = story
@@ -55,7 +78,7 @@ class Rig:
         self.second = None  # another controller's store
         self.referee = Referee(self.world)
         self.hosts = Hosts(self.world)
-        self.roster = Roster(self, NAME, self)
+        self.roster = self.new_inventory()
         self.blank_at = None
         self._listed = ()
         self._numbers = count(1)
@@ -92,11 +115,16 @@ class Rig:
     def new_store(self):
         return Store(FleetState(NAME, controller=f"c{next(self._marks)}"))
 
+    def new_inventory(self):
+        accounts = [Account("vast", View(self, "vast")), Account("runpod", View(self, "runpod"), IDS)]
+        return Inventory(accounts[: 2 if self.story.pods else 1], NAME, self)
+
     def go_on_with(self, store):
         """The old controller is gone, and with it what people had asked of it."""
         world, self.store = self.world, store
-        self.roster = Roster(self, NAME, self)
+        self.roster = self.new_inventory()
         self.referee.data_is_lost()
+        world.all_were_listed = False
         world.caps, world.kept, world.troubles["pause"], world.unheard_for = [], [], 0, 0.0
         for node in [node for node in world.nodes.values() if not is_ours(node.label, NAME)]:
             world.destroy(node)  # nothing marks it as the fleet's any more, so a person does that
@@ -145,17 +173,11 @@ class Rig:
     def now(self):
         return self.world.now + self.world.skew
 
-    async def list_fleet(self, name):
-        rows = [row for id in self.world.nodes if (row := await self.show(id))]
-        self.others = [row for row in rows if not is_ours(row.rental.label, name)]
-        return [row for row in rows if is_ours(row.rental.label, name)]
-
-    async def list_labelled(self, labels):
-        return []
-
     async def show(self, id):
         world = self.world
         if id not in world.nodes or world.now == self.blank_at or world.now < world.lives[id].listed_from:
+            return None
+        if world.is_down(world.nodes[id].machine.host.provider):
             return None
         return Listed(self._rental(world.nodes[id]))
 
@@ -199,30 +221,43 @@ class Rig:
         if world.troubles["provider_down"]:
             self._leases(request, self._listed)
             return Observation(self.now(), demand=world.demand(), credit=credit)
-        listed, gone = await self.roster.take(request.host_keys, request.labels)
-        rentals = self._listed = tuple(row.rental for row in listed)
-        leases = self._leases(request, rentals)
+        roll = await self.roster.take(request.host_keys, request.labels)
+        world.all_were_listed |= not roll.errors and self._playing is self.store
+        rentals = tuple(row.rental for row in roll.listed)
+        self._listed = (*rentals, *(row.rental for row in roll.unlisted))
+        leases = self._leases(request, self._listed)
+        if len(roll.errors) == 2:
+            return Observation(self.now(), demand=world.demand(), credit=credit)
         probes = {
             each.id: self.hosts.probe(world.nodes[each.id], request.reached.get(each.id, BOOTING))
-            for each in rentals
-            if each.status is RentalStatus.RUNNING and each.id in world.nodes
+            if each.id in world.nodes
+            else Probe(error="timeout")
+            for each in self._listed
+            if each.status is RentalStatus.RUNNING
+        }
+        accounts = {
+            "vast": Standing("vast" not in roll.errors, credit),
+            "runpod": Standing("runpod" not in roll.errors),
         }
         return Observation(
             self.now(),
             rentals,
-            tuple(gone),
+            tuple(roll.gone),
             {id: replace(probe, lease=leases.get(id)) for id, probe in probes.items()},
             world.demand(),
             credit,
             gpu_load=tuple(0 if each.gpu_idle else 90 for each in rentals),
             orphan_after=self.policy.safety.orphan_after,
+            accounts=accounts if self.story.pods else {},
         )
 
     def _leases(self, request, rentals):
         world, leases = self.world, {}
         for id, visit in lease_visits(request, rentals, ROUND, self.policy.safety.orphan_after, "").items():
             if (node := world.nodes.get(id)) and world.answers(node):
-                watcher = node.watcher = node.watcher or NodeWatcher()
+                watcher = node.watcher = (
+                    node.watcher or (LeaseAlone if node.machine.host.pooled else NodeWatcher)()
+                )
                 words = (world.now, visit.line, visit.renewal.claim, visit.renewal.recorded)
                 if visit.line and replace(watcher).visit(*words).startswith(visit.line):
                     self._takes_a_hand()
@@ -231,14 +266,13 @@ class Rig:
         return leases
 
     async def plan(self, state):
-        offers = () if self.world.troubles["market_empty"] else tuple(self.world.market.offers.values())
         model = None if self.story.decider == "planner" else ModelRole(1, Decider.HOLD)
-        return make_plan(state, offers, self.policy, model)
+        return make_plan(state, self.world.offers(), self.policy, model)
 
     async def diagnose(self, requests):
         found = []
         for request in requests:
-            listed = None if self.world.troubles["provider_down"] else await self.show(request.instance_id)
+            listed = await self.show(request.instance_id)
             if listed:
                 snapshot = self.hosts.snapshot(self.world.nodes[request.instance_id], listed.rental, request)
                 finding = by_rules(snapshot, self.hosts.profile)
@@ -274,12 +308,12 @@ class Rig:
 
     def _change(self, permit):
         world, action = self.world, permit.action
-        if action in (Action.LAUNCH, Action.START) and world.troubles["credit_out"]:
+        host = permit.offer.offer.host if permit.offer else world.nodes[permit.instance_id].machine.host
+        if action in (Action.LAUNCH, Action.START) and world.is_broke(host.provider):
             return Outcome(Result.NO_CREDIT)
         if action is Action.LAUNCH:
-            if permit.offer.offer.id not in world.market.offers:
+            if (node := world.launch(permit.offer.offer, permit.label, permit.lease)) is None:
                 return Outcome(Result.DECLINED, "the offer is gone")
-            node = world.launch(permit.offer.offer, permit.label, permit.lease)
             life = world.lives[node.id]
             life.listed_from = world.now + LISTED_LATE * bool(world.troubles["replies_lost"])
             life.pinned = any(x.label == permit.label and x.pinned for x in self.store.state.launches)
@@ -291,6 +325,9 @@ class Rig:
         if action is Action.START:
             started = world.start_again(node)
             life.start_failed = not started
+            if host.pooled and not started:
+                world.stop(node)  # no start is queued there
+                return Outcome(Result.DECLINED)
             return Outcome(Result.DONE if started else Result.QUEUED)
         if action in DESTRUCTIVE:
             self.referee.removal(node, action.value)

@@ -17,7 +17,7 @@ def shrunk(story, violation):
         ]
         plainer = [
             replace(story, **{name: getattr(plain, name)})
-            for name in ("decider", "bids", "workload", "shape", "length_only")
+            for name in ("decider", "bids", "workload", "shape", "length_only", "pods")
         ]
         for candidate in [each for each in (*fewer, *plainer) if each != story]:
             if (again := play(candidate)) and again.promise == violation.promise:

@@ -56,6 +56,7 @@ ORDERS = {
 }
 # These are drawn apart from the rest, so that a seed's other events stay as they are.
 OF_CONTROLLERS = ("controller_away", "data_lost", "second_controller")
+OF_PROVIDERS = ("vast_down", "vast_down", "runpod_down", "credit_out", "runpod_credit_out", "stock_lies")
 GUESSES = (20, 50, 50, 50, 120)  # of a command's jobs an hour
 LENGTHS = (0.5, 1, 3, 3, 8, 14, 14, 24, math.inf)  # hours
 
@@ -88,6 +89,8 @@ class Story:
     events: tuple[Event, ...] = ()
     length_only: bool = False  # the queue gives no throughput, no wait and no workers
     jobs_per_hour: float | None = None  # the settings' guess. Machines do 52 on average
+    pods: str = ""  # the fleet also rents from a second provider: pods with a "volume", or "bare" ones
+    pod_prices: float = 0.7  # times their usual ones, at which few would be rented
 
     def __str__(self):
         source = self.source + " that lists workers" * self.lists_workers + " and cordons" * self.cordon
@@ -96,6 +99,8 @@ class Story:
         head = (
             f"seed {self.seed}: {self.hours} h of {self.shape} demand at {self.load:g}/h, source {source}, "
             f"{self.decider} decides, {'bids' if self.bids else 'no bids'}, workload {self.workload}{guess}"
+            + f", {self.pods} pods at {self.pod_prices:g} of their price"
+            * bool(self.pods)
         )
         return "\n".join([head, *(f"  {event}" for event in self.events)])
 
@@ -113,6 +118,24 @@ class Story:
 
 
 def draw(seed):
+    """Half of the stories get a second provider, and troubles of one provider alone."""
+    story, random = draw_for_one_provider(seed), Random(f"providers {seed}")
+    if random.random() < 0.5:
+        return story
+    last, events = story.hours - CALM_TAIL, list(story.events)
+    for kind in random.choices(OF_PROVIDERS, k=random.randint(1, 3)):
+        hour = round(min(max(random.gauss(random.choice(events).hour, 3), 0), last - 1) * 4) / 4
+        length = random.choice(LENGTHS)
+        events.append(Event(kind, hour, length if length == math.inf else min(length, last - hour)))
+    return replace(
+        story,
+        pods="volume" if story.workload == "prover" else random.choice(("volume", "bare", "bare")),
+        pod_prices=random.choice((0.5, 0.7, 1.0)),
+        events=tuple(sorted(events, key=lambda event: event.hour)),
+    )
+
+
+def draw_for_one_provider(seed):
     """Half of the stories get a plain command, a bare queue or both. The others stay as they were drawn."""
     story, random = draw_with_profiles(seed), Random(f"plain {seed}")
     command, length_only = random.choice([(0, 0)] * 5 + [(1, 1)] * 2 + [(1, 0)] * 2 + [(0, 1)])

@@ -6,14 +6,27 @@ from dataclasses import dataclass, field, replace
 
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.health import Drain
+from fleetwarden.domain.model.market import Offer
 from fleetwarden.sim.world.demand import demand_of
 from fleetwarden.sim.world.engine import RESUME, World
+from fleetwarden.sim.world.market import DLPERF
 from fleetwarden.sim.world.node import Power
+from fleetwarden.sim.world.pools import FIRST_ID, Pools
 from fleetwarden.sim.world.watcher import NodeWatcher
 
 HOUR = 3600.0
 NEVER = 1e6 * HOUR
 UNSUITED_GPU = "RTX 5090"
+
+
+class LeaseAlone(NodeWatcher):
+    """On a pod, whose watcher has no key."""
+
+    def stops_at(self, *_):
+        return math.inf
+
+    def visit(self, *words):
+        return super().visit(*words).replace("\non\n", "\nno_key\n")
 
 
 @dataclass
@@ -27,7 +40,7 @@ class Life:
     ever_pinned: bool = False  # so its lease may say so
     error: str = ""  # that its image causes, so it never gets through its start
     listed_from: float = 0.0
-    ordered: set[str] = field(default_factory=set)  # "destroy", "now"
+    ordered: set[str] = field(default_factory=set)  # "destroy", "now", "stop", "restart"
     drains_since: float | None = None
     told_to_end: bool = False  # by SIGTERM. A start of the container forgets it
     worker_began: float = 0.0  # when a drain was last called off
@@ -54,6 +67,8 @@ class TroubledWorld(World):
         self.unheard_for = (
             None  # since the data was lost: time in which its old leases were seen to lie still
         )
+        self.pools = Pools(self, story.seed, story.pod_prices) if story.pods else None
+        self.all_were_listed = False  # for the controller in charge
         self._arrived = (0.0, 0.0)
         self._last_answer = None
 
@@ -78,9 +93,31 @@ class TroubledWorld(World):
         for given in (self.caps, self.kept):
             given[:] = [(amount, ends) for amount, ends in given if self.now + self.skew < ends]
 
+    def is_down(self, provider):
+        return bool(self.troubles["provider_down"] or self.troubles[f"{provider}_down"])
+
+    def is_broke(self, provider):
+        return bool(self.troubles["credit_out" if provider == "vast" else "runpod_credit_out"])
+
+    def offers(self):
+        found = [] if self.troubles["market_empty"] else list(self.market.offers.values())
+        for pool in self.pools.all if self.pools else ():
+            if (left := pool.stated - self.pools.in_use(pool)) > 0 or self.troubles["stock_lies"]:
+                host = pool.host(50, 200) if self.story.pods == "volume" else pool.host(250, 0)
+                found.append(Offer(pool.id, replace(host, dlperf=DLPERF[pool.gpu]), stock=max(left, 1)))
+        return tuple(offer for offer in found if not (self.pools and self.is_down(offer.host.provider)))
+
     def launch(self, offer, label, lease):
-        node = self.rent(offer.id, label, bid=offer.host.bid)
-        node.watcher = NodeWatcher(lease)
+        """None if nothing is to be had there."""
+        node = None
+        if offer.id in self.market.offers:
+            node = self.rent(offer.id, label, bid=offer.host.bid)
+            node.watcher = NodeWatcher(lease)
+        elif offer.host.pooled and not self.troubles["stock_lies"]:
+            pool, number = self.pools.all[offer.id - FIRST_ID], FIRST_ID + 1000 + len(self.books.labels)
+            node = self.pools.rent(pool, replace(offer.host, dlperf=0.0), label, number)
+        if node is None:
+            return None
         life = self.lives[node.id]
         life.image = self.images[-1]
         if life.image.startswith("slow"):
@@ -119,8 +156,14 @@ class TroubledWorld(World):
         return not (node.cordoned or self.lives[node.id].told_to_end)
 
     def _resume(self, node, stopped_for):
-        self.lives[node.id].told_to_end = False
+        life, host = self.lives[node.id], node.machine.host
+        life.told_to_end = False
         super()._resume(node, stopped_for)
+        if host.pooled:
+            node.watcher = None  # the lease is not on the volume
+        if not host.keeps_disk and not node.dead(self.now):
+            life.counts, life.idle_for, life.first_job_at = deque([0], maxlen=13), 0.0, None
+            node.ready_at += NEVER * bool(life.error)
 
     def pass_round(self, seconds):
         self.advance_to(self.now + seconds)

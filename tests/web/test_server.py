@@ -128,7 +128,9 @@ async def test_it_says_when_there_is_no_fleet_when_data_is_stale_and_when_the_wo
             await play(fleet, 1)
             await shows(http, "Round 1")
             with monkeypatch.context() as broken:
-                broken.setattr(fleet.services.provider, "list_fleet", fails("The listing timed out."))
+                broken.setattr(
+                    fleet.services.accounts[0].client, "list_fleet", fails("The listing timed out.")
+                )
                 await play(fleet, 1)
             await shows(http, "The provider cannot be read.*as of 01 Jan 00:00", "/money")
             fleet.simulation.world.advance_to(fleet.simulation.world.now + HOUR)

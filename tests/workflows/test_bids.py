@@ -39,7 +39,7 @@ def rent_on_bids(fleet, count, age=4 * HOUR):
 
 def make_the_first_bid_lose(fleet):
     """Until something is rented, a search finds only bids, on a least bid that has risen since."""
-    world, provider = fleet.simulation.world, fleet.services.provider
+    world, provider = fleet.simulation.world, fleet.services.accounts[0].client
     search = provider.search
     fleet.simulation.vast.account.row_edits.update({id: {"min_bid": 0.01} for id in world.market.offers})
 

@@ -44,5 +44,5 @@ async def test_a_destroy_that_broke_off_may_have_happened(temporal, tmp_path, mo
         raise RuntimeError("in the middle")
 
     async with running(temporal, tmp_path, demand=fixed(0, min_instances=1)) as fleet:
-        monkeypatch.setattr(fleet.services.provider, "destroy", breaks_off)
+        monkeypatch.setattr(fleet.services.accounts[0].client, "destroy", breaks_off)
         assert (await ordered_destroy(fleet)).result == Result.UNKNOWN

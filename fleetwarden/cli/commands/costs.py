@@ -11,6 +11,7 @@ from fleetwarden.cli.options import Options, fleet_command
 from fleetwarden.cli.render.tables import table
 from fleetwarden.console import out, print_json, say
 from fleetwarden.domain.model.billing import Purpose
+from fleetwarden.domain.model.market import FIRST_PROVIDER, at_provider
 from fleetwarden.domain.model.units import HOUR, parse_duration, rough_duration, timestamp
 from fleetwarden.errors import InputError
 from fleetwarden.history.costs.breakdown import Costs
@@ -119,7 +120,7 @@ def _show_instances(costs: Costs) -> None:
     rows = [
         (
             each.id or "all",
-            f"{each.gpu} (bid)" if each.interruptible else each.gpu or "-",
+            at_provider(each.gpu or "-", each.provider or FIRST_PROVIDER) + " (bid)" * each.interruptible,
             rough_duration(each.hours * HOUR),
             dollars(each.total),
             price(each.cost_per_job),

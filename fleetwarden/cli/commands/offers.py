@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from activities.services import vast_client
 from fleetwarden.cli.options import Options, fleet_command
 from fleetwarden.cli.render.tables import table
 from fleetwarden.clock import SystemClock
@@ -18,6 +16,7 @@ from fleetwarden.config.overrides import in_force
 from fleetwarden.config.settings import Settings, load_settings
 from fleetwarden.console import out, print_json, say, tell
 from fleetwarden.domain.directives.names import read_filter
+from fleetwarden.domain.model.market import at_provider
 from fleetwarden.domain.model.requirements import HostRequirements
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import rough_duration
@@ -27,9 +26,10 @@ from fleetwarden.history.costs.words import price
 from fleetwarden.operations.drift import as_the_worker_has_them
 from fleetwarden.operations.link import NoFleet, open_fleet
 from fleetwarden.profiles import load_profile
+from fleetwarden.providers.accounts import reading_accounts
 from fleetwarden.providers.launch import host_requirements
 from fleetwarden.providers.market import search_market
-from fleetwarden.providers.offer_cache import OfferBook
+from fleetwarden.providers.offer_cache import OfferBooks
 
 GpuOption = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this GPU. Repeat for more.")]
 CountryOption = Annotated[list[str] | None, typer.Option(metavar="CC", help="Only in this country.")]
@@ -56,8 +56,11 @@ async def offers(
     settings, state = await _fleet(options.config, options.dry_run)
     profile, clock = load_profile(settings.workload.profile), SystemClock()
     policy, needs = in_force(settings, profile, state.overrides).policy, host_requirements(settings, profile)
-    async with aclosing(vast_client(settings, Secrets(), clock, read_only=True)) as vast:
-        found = await search_market(OfferBook(vast, needs, settings.vast, clock), state, policy, wanted)
+    async with reading_accounts(settings, Secrets()) as accounts:
+        books = OfferBooks(accounts, needs, clock)
+        found = await search_market(books, state, policy, wanted)
+    if books.problem:
+        tell(books.problem)
     market, bids = found.ranked(state, policy), found.bid_prices
     ranked, left_out = market.ranked, market.left_out
     if options.as_json:
@@ -69,7 +72,7 @@ async def offers(
         print_json({**lists, **counts, "requirements": needs})
         return
     _show(ranked, left_out, limit, profile.workload().unit, bids if policy.tuning.interruptible else {})
-    say(f"\nSearched: the {settings.vast.search_limit} cheapest offers with {_needs(needs, settings)}.")
+    say(f"\nSearched: {' and '.join(account.searches for account in accounts)}, with {_needs(needs)}.")
 
 
 async def _fleet(config: Path, dry_run: bool) -> tuple[Settings, FleetState]:
@@ -100,8 +103,8 @@ def _show(
         cells = (
             row.offer_id,
             row.machine_id,
-            row.host_id,
-            gpu,
+            row.host_id or "-",
+            at_provider(gpu, row.provider),
             row.country or "?",
             f"{row.price_per_hour:.2f}",
         )
@@ -134,10 +137,9 @@ def _show(
         say(f"In all, {len(ranked)} are ranked and {len(left_out)} left out. --limit shows more.")
 
 
-def _needs(needs: HostRequirements, settings: Settings) -> str:
-    stated = needs.model_dump(mode="json", exclude_defaults=True)
+def _needs(needs: HostRequirements) -> str:
+    stated = needs.model_dump(mode="json", exclude_defaults=True, exclude={"volume"})
     parts = [
         f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in stated.items()
     ]
-    verified = ", on verified hosts" if settings.vast.verified_only else ""
-    return f"what the workload needs ({', '.join(parts) or 'any host'}){verified}"
+    return f"what the workload needs ({', '.join(parts) or 'any host'})"

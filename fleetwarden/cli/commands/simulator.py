@@ -1,4 +1,4 @@
-"""`simulate`: the simulated vast.ai on the real clock, with made-up hosts or with real containers."""
+"""`simulate`: the simulated providers on the real clock, with made-up hosts or with real containers."""
 
 import asyncio
 import signal
@@ -26,15 +26,20 @@ from fleetwarden.sim.containers.account import ContainerAccount
 from fleetwarden.sim.containers.engine import find_engine
 from fleetwarden.sim.containers.image import check_image, gpu_options
 from fleetwarden.sim.containers.market import world_for
+from fleetwarden.sim.containers.pods import ContainerPods
 from fleetwarden.sim.containers.runs import SimulatorRun, new_run
+from fleetwarden.sim.containers.site import Containers
 from fleetwarden.sim.loopback import LOOPBACK
+from fleetwarden.sim.runpod.server import RunPodServer
 from fleetwarden.sim.servers import API_KEY, new_ssh_key, serve
 from fleetwarden.sim.vast.server import VastServer
 from fleetwarden.sim.world.clock import WallClock
 from fleetwarden.sim.world.engine import OUTBID_EVERY, World, steady
+from fleetwarden.sim.world.pools import Pools
 
 STARTUP_SCALE = 1 / 60
 TARGET_PER_HOUR = 200
+POD_PRICES = 0.6  # so that some pods rank beside the containers of the other provider
 QUICK_SAFETY = {"surplus_after": "30s", "surplus_after_starting": "60s", "long_stopped": "60s"}
 MARK = "# Written by `fleetwarden simulate`, which replaces this file each time it starts.\n"
 USUAL_PORTS = {"redis": 6379, "rediss": 6379, "postgres": 5432, "postgresql": 5432}
@@ -75,7 +80,7 @@ def simulate(
         ),
     ] = None,
 ) -> None:
-    """Serve a simulated vast.ai and its hosts, to try the other commands on."""
+    """Serve a simulated vast.ai and RunPod, to try the other commands on."""
     if containers:
         run_async(serve_containers(config or DEFAULT_CONFIG, WRITTEN_CONFIG, engine, reach or [], as_json))
     elif engine or reach:
@@ -138,11 +143,15 @@ async def serve_containers(
         await check_image(engine, run, image)
         gpu = await gpu_options(engine, run, image, tell)
         world = world_for(needs, time.time())
-        account = ContainerAccount(world, needs, engine, run, gpu, tell, reach)
-        vast = VastServer(world, WallClock(world), API_KEY, request_gaps=False, account=account)
+        clock, site = WallClock(world), Containers(engine, run, gpu, tell, reach)
+        account = ContainerAccount(world, needs, site)
+        vast = VastServer(world, clock, API_KEY, request_gaps=False, account=account)
+        runpod = RunPodServer(
+            ContainerPods(world, Pools(world, price_factor=POD_PRICES), site), clock, API_KEY
+        )
         try:
             url = await vast.start()
-            rehearsal = _rehearsal(settings, run, url)
+            rehearsal = _rehearsal(settings, run, url) | {"runpod": {"url": await runpod.start()}}
             _write_config(written, f"{plain_file(rehearsal, {})}\n")
             if as_json:
                 containers = {
@@ -165,14 +174,15 @@ async def serve_containers(
             await stop.wait()
         finally:
             await vast.aclose()
-            await account.settled()
+            await runpod.aclose()
+            await site.settled()
 
 
 def _rehearsal(settings: Settings, run: SimulatorRun, url: str) -> dict[str, Any]:
     """The user's workload, demand, limits and planner. Their model and alerts are for the real fleet."""
     own = settings.model_dump(mode="json", exclude_unset=True)
     return {
-        "fleet": {"name": f"sim-{run.id}", "round_interval": "10s"},
+        "fleet": {"name": f"sim-{run.id}", "round_interval": "10s", "providers": settings.fleet.providers},
         "limits": {"max_instances": 4, "launch_window": "30s"} | own.get("limits", {}),
         "demand": own.get("demand") or {"source": "fixed", "min_instances": 1},
         "planner": own.get("planner", {}),
@@ -209,4 +219,7 @@ def _document(fleet_name: str, url: str, config: Path) -> dict[str, object]:
 
 
 def _next_steps(config: Path) -> str:
-    return f"In another terminal:\n\n  export VAST_API_KEY={API_KEY}\n  fleetwarden run --config {config}\n"
+    return (
+        f"In another terminal:\n\n  export VAST_API_KEY={API_KEY} RUNPOD_API_KEY={API_KEY}\n"
+        f"  fleetwarden run --config {config}\n\nRunPod is simulated too, if fleet.providers names it."
+    )

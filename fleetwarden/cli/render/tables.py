@@ -10,6 +10,7 @@ from rich.text import Text
 from fleetwarden.domain.directives.description import directive_line
 from fleetwarden.domain.model.dialogue import MessageStatus
 from fleetwarden.domain.model.health import Finding
+from fleetwarden.domain.model.market import at_provider
 from fleetwarden.domain.model.state import Alert
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import DAY, HOUR, rough_duration, timestamp
@@ -132,7 +133,7 @@ def _instance_row(instance: InstanceStatus) -> Sequence[object]:
         instance.id,
         cell(instance.stage_name, STAGE_STYLES.get(instance.stage, "")),
         instance.phase if instance.stage in ("starting", "serving") else "-",
-        instance.gpu,
+        at_provider(instance.gpu, instance.provider),
         f"{'' if instance.rate_is_measured else '~'}{instance.rate:.0f}",
         f"{instance.cost_per_hour:.2f}{'' if instance.bid is None else ' bid'}",
         rough_duration(instance.age_seconds),

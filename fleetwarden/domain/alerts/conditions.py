@@ -10,10 +10,12 @@ from fleetwarden.domain.events.holds import only_watches, rivals
 from fleetwarden.domain.events.leases import is_in_charge
 from fleetwarden.domain.events.notices import NOTICE
 from fleetwarden.domain.events.rollouts import under_way
+from fleetwarden.domain.gate.accounts import is_broke
 from fleetwarden.domain.gate.budget import room_refusal
 from fleetwarden.domain.gate.directives import lowest_cap
 from fleetwarden.domain.gate.drain import strands_the_source, unfinished_work
 from fleetwarden.domain.gate.grounds.operator import is_last_good_one
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import REMOVALS, Ground
 from fleetwarden.domain.model.commitments import committed_per_hour
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Stage
@@ -82,7 +84,8 @@ def _about_instances(state: FleetState, policy: Policy) -> Iterator[Alert]:
     if policy.safety.orphan_after and (lacking := [i for i in instances if i.lease.watcher in LACKS]):
         why = "; ".join(dict.fromkeys(LACKS[i.lease.watcher] for i in lacking))
         text = f"If the controller is gone, an instance will not stop itself: {why}."
-        yield _naming("unwatched", text, lacking)
+        alert = _naming("unwatched", text, lacking)
+        yield replace(alert, costs_money=any(i.host.stops_itself for i in lacking))  # else nothing mends it
     # Age removes nothing, but a startup that creeps on for ever should not go unnoticed.
     starting = (i for i in instances if i.stage is Stage.STARTING and i.staying and i.blind_since is None)
     if slow := [i for i in starting if now - i.stage_since >= SLOW_START]:
@@ -194,15 +197,23 @@ def _about_money(state: FleetState, unmet: str, policy: Policy) -> Iterator[Aler
         text = f"The fleet costs ${per_hour:.2f}/hr, over its budget of ${budget:.2f}/hr."
         text += " The worst value is stopped, unless it is pinned or the fleet is paused."
         yield Alert("over_budget", text)
-    lasts = state.credit / per_hour * HOUR if state.credit is not None and per_hour else None
-    if lasts is not None and lasts <= policy.low_credit:
-        text = f"Credit is low: ${state.credit:.2f} lasts {rough_duration(lasts)} at ${per_hour:.2f}/hr."
-        yield Alert("credit", text)
+    if low := list(_credit_troubles(state, policy)):
+        yield Alert("credit", " ".join(low))
     for instance in state.instances.values():
         ends_at = instance.rental.contract_ends_at
         if ends_at is not None and ends_at - state.now <= policy.contract_notice:
             text = f"The contract of instance {instance.id} ends in {rough_duration(ends_at - state.now)}."
             yield Alert(f"contract:{instance.id}", text)
+
+
+def _credit_troubles(state: FleetState, policy: Policy) -> Iterator[str]:
+    for name, standing in (state.accounts or {"": Standing(credit=state.credit)}).items():
+        per_hour, credit = committed_per_hour(state, name), standing.credit
+        if name and is_broke(standing, state.now, policy):
+            yield f"The account at {name} has no credit, so nothing is rented there."
+        elif credit is not None and per_hour and (lasts := credit / per_hour * HOUR) <= policy.low_credit:
+            where = name and f" at {name}"
+            yield f"Credit is low{where}: ${credit:.2f} lasts {rough_duration(lasts)} at ${per_hour:.2f}/hr."
 
 
 def _about_services(state: FleetState) -> Iterator[Alert]:

@@ -29,7 +29,8 @@ def provider_stopped_all(before: FleetState, observation: Observation) -> bool:
     if any(credit is not None and credit <= 0 for credit in (before.credit, observation.credit)):
         return True
     # The account may have been topped up since. But nobody can outbid a rental on demand.
-    rentals = observation.rentals or ()
+    bidding = {i.host.provider for i in before.instances.values() if i.host.interruptible}
+    rentals = [rental for rental in observation.rentals or () if rental.host.provider in bidding]
     if any(rental.holds_gpu for rental in rentals):
         return False
     olds = (before.instances.get(rental.id) for rental in rentals if not rental.host.interruptible)

@@ -43,7 +43,7 @@ def rivals(state: FleetState) -> list[int]:
 
 def _is_borne_out(state: FleetState, held: list[Instance]) -> bool:
     """One host's word holds nobody up, unless its label agrees and no other host says otherwise."""
-    if len({i.host.machine_id for i in held}) > 1:
+    if len({i.machine for i in held}) > 1:
         return True
     answering = (i for i in state.instances.values() if i.probe and not i.probe.error)
     agrees = any(i.lease.holder and i.lease.holder.mark == controller_of(i.rental.label) for i in held)

@@ -8,7 +8,7 @@ from fleetwarden.domain.events.progress import MOST_MARKS, Span, watched
 from fleetwarden.domain.events.work import has_worked_since, workless_for
 from fleetwarden.domain.model.actions import Action
 from fleetwarden.domain.model.demand import Worker
-from fleetwarden.domain.model.health import Probe, shows_progress
+from fleetwarden.domain.model.health import Probe, Watch, shows_progress
 from fleetwarden.domain.model.instances import AT_REST, Instance, Meter, Stage
 from fleetwarden.domain.model.market import NO_CONTAINER_YET, Rental, RentalStatus
 from fleetwarden.domain.model.units import HOUR, MEGABITS_PER_GB, MINUTE
@@ -86,8 +86,17 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         leaving=None if stop_took_hold else old.leaving,
         restarts=0 if worked and span.now - stage_since > RECOVERED_AFTER else old.restarts,
     )
+    if at_rest:
+        new = with_what_its_disk_keeps(new)
     idle = workless_for(old, new, span)
     return new if idle == new.workless_for else replace(new, workless_for=idle)
+
+
+def with_what_its_disk_keeps(instance: Instance) -> Instance:
+    """After a stop or a restart. If that erases the disk, the whole startup lies ahead again."""
+    if instance.host.keeps_disk:
+        return instance
+    return replace(instance, has_served=False, was_stopped=True, phases_seen=(), watch=Watch(), worked_at=0.0)
 
 
 def _outbid(old: Instance) -> Instance:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleetwarden.domain.events import clock
 from fleetwarden.domain.events.bids import provider_stopped_all, tallied
+from fleetwarden.domain.events.holds import only_watches
 from fleetwarden.domain.events.instances import tracked
 from fleetwarden.domain.events.leases import has_lapsed, is_in_charge, renewals, rival_after
 from fleetwarden.domain.events.peers import LATELY, with_matches
@@ -46,6 +47,8 @@ def observe_request(state: FleetState, again: bool = False) -> ObserveRequest:
 
 
 def observed(state: FleetState, observation: Observation) -> FleetState:
+    if not all(each.listed for each in observation.accounts.values()) and _needs_all_listings(state):
+        observation = replace(observation, rentals=None, unchanged=(), gpu_load=())
     busy_gpus = {id for id, load in observation.loads.items() if load}
     if observation.unchanged:
         rows = (state.instances[id].rental for id in observation.unchanged)
@@ -95,9 +98,18 @@ def observed(state: FleetState, observation: Observation) -> FleetState:
         return replace(state, instances={i.id: replace(i, probe=None) for i in state.instances.values()})
     for instance_id in observation.gone:
         state = without_instance(state, instance_id, may_return=True)
-    state = _listed(before, state, observation.rentals, observation, span)
+    accounts = {
+        name: replace(each, refused_at=state.accounts.get(name, each).refused_at)
+        for name, each in observation.accounts.items()
+    }
+    state = _listed(before, replace(state, accounts=accounts), observation.rentals, observation, span)
     rival = rival_after(before, state, watched)
     return state if rival == state.rival else replace(state, rival=rival)
+
+
+def _needs_all_listings(state: FleetState) -> bool:
+    """A provider that is down may hold instances, and another controller's, that this one has never seen."""
+    return not state.accounts or only_watches(state)
 
 
 def visibly_changed(before: FleetState, after: FleetState) -> list[int]:
@@ -119,9 +131,7 @@ def without_instance(state: FleetState, instance_id: int, *, may_return: bool = 
     if instance is None:
         return state
     known = next((d for d in state.departures if d.instance_id == instance_id), None)
-    departure = known or Departure(
-        instance_id, instance.host.machine_id, state.now, had_served=instance.has_served
-    )
+    departure = known or Departure(instance_id, instance.machine, state.now, had_served=instance.has_served)
     kept = instance if may_return and instance.stage is not Stage.DESTROYING else None
     departure = replace(departure, gone_at=state.now, instance=kept, order=state.orders.get(instance_id))
     others = (d for d in state.departures if d is not known)
@@ -179,7 +189,10 @@ def _listed(
                 proven_images = (*proven_images, new.image)[-MOST_IMAGES:]
     for old in state.instances.values():
         if old.id not in instances:
-            instances[old.id] = replace(old, listed=False, probe=None)
+            # While its provider is down, a probe of its last address shows whether it still works.
+            probe = observation.probes.get(old.id) if old.stage in ACTIVE else None
+            seen = tracked(old, replace(old.rental, gpu_idle=False), probe, span) if probe else old
+            instances[old.id] = replace(seen, listed=False, probe=seen.probe if probe else None)
     if returned := {id: d.order for id, d in gone.items() if d.order and d.instance and id in instances}:
         state = replace(state, orders={**state.orders, **returned})
     return replace(
@@ -187,7 +200,7 @@ def _listed(
         instances=instances,
         launches=tuple(
             launch
-            if launch.label in observation.unconfirmed
+            if launch.label in observation.unconfirmed or not state.standing(launch.offer.offer.host).listed
             else replace(launch, absences=launch.absences + 1)
             for launch in launches.values()
         ),
@@ -239,8 +252,10 @@ def _recorded(
     record = record_of(records, new.host)
     errors = new.worker.errors_last_hour if new.worker else None
     errors = record.errors if errors is None else errors
-    same_rate = abs((record.rate or 0.0) - (new.measured_rate or 0.0)) <= RATE_CHANGE_WORTH_NOTING * new.rate
-    if old.has_served and same_rate and errors == record.errors:
+    # The instances of one pool share a record, and would overwrite each other's figures in every round.
+    known_rate, known_errors = (old.measured_rate, errors) if record.pooled else (record.rate, record.errors)
+    same_rate = abs((known_rate or 0.0) - (new.measured_rate or 0.0)) <= RATE_CHANGE_WORTH_NOTING * new.rate
+    if old.has_served and same_rate and errors == known_errors:
         return records
     if not old.has_served:
         record = replace(record, startups=record.startups + 1)

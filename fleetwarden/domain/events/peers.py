@@ -32,11 +32,11 @@ def diagnosis_request(
 def peers_of(state: FleetState, instance: Instance) -> Peers:
     alike = [other for other in other_machines(state, instance) if are_alike(other, instance)]
     kinds = _troubles(instance)
-    failing = {other.host.machine_id for other in alike if kinds & _troubles(other)}
+    failing = {other.machine for other in alike if kinds & _troubles(other)}
     failing |= {d.machine_id for d in state.departures if d.kind in kinds and d.settings == instance.settings}
-    passed = {other.host.machine_id: other.host for other in alike if _got_past(other, instance, state.now)}
+    passed = {other.machine: other.host for other in alike if _got_past(other, instance, state.now)}
     same_gpu = sum(host.gpu_name == instance.host.gpu_name for host in passed.values())
-    return Peers(len(passed), len(failing - {instance.host.machine_id}), same_gpu)
+    return Peers(len(passed), len(failing - {instance.machine}), same_gpu)
 
 
 def are_alike(one: Instance, other: Instance) -> bool:
@@ -45,9 +45,8 @@ def are_alike(one: Instance, other: Instance) -> bool:
 
 
 def other_machines(state: FleetState, instance: Instance) -> list[Instance]:
-    """Two instances on one machine are one witness."""
-    machine_id = instance.host.machine_id
-    return [i for i in state.instances.values() if i.stage in ACTIVE and i.host.machine_id != machine_id]
+    machine = instance.machine
+    return [i for i in state.instances.values() if i.stage in ACTIVE and i.machine != machine]
 
 
 def looks_sound(instance: Instance) -> bool:

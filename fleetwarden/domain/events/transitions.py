@@ -14,6 +14,7 @@ from fleetwarden.domain.events.additions import (
     without_old_answers,
 )
 from fleetwarden.domain.events.directives import with_changes, without_lapsed_proposals, woken
+from fleetwarden.domain.events.instances import with_what_its_disk_keeps
 from fleetwarden.domain.events.leases import taken_over
 from fleetwarden.domain.events.messages import up_to_date
 from fleetwarden.domain.events.notices import NOTICE, with_notice
@@ -23,6 +24,7 @@ from fleetwarden.domain.events.rollouts import is_outdated, with_progress
 from fleetwarden.domain.model.actions import Action, Blame, Call, Ground, Outcome, Permit, Refusal, Result
 from fleetwarden.domain.model.health import BOOTING, Diagnosis, Verdict
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Leaving, Stage, Witness, failure_of
+from fleetwarden.domain.model.market import still_offered
 from fleetwarden.domain.model.messages import Plan
 from fleetwarden.domain.model.records import bounded, record_of
 from fleetwarden.domain.model.state import (
@@ -177,8 +179,8 @@ def permitted(state: FleetState, permit: Permit) -> FleetState:
             state,
             launches=(*state.launches, launch),
             launch_times=(*state.launch_times, now),
-            offers=tuple(offer for offer in state.offers if offer.offer.id != permit.offer.offer.id),
-            searched=tuple(offer for offer in state.searched if offer.offer.id != permit.offer.offer.id),
+            offers=still_offered(state.offers, permit.offer),
+            searched=still_offered(state.searched, permit.offer),
         )
     if permit.action is Action.START:
         if instance_id in state.unanswered_starts or permit.outbid:
@@ -221,6 +223,8 @@ def settled(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
     if permit.action is Action.LAUNCH and result is not Result.NO_CREDIT:
         one_more = FailedLaunches(state.rebuffs.count + 1, state.now, one_line(outcome.detail))
         state = replace(state, rebuffs=FailedLaunches() if result is Result.DONE else one_more)
+    if result is Result.NO_CREDIT and state.accounts:
+        return _undone(_refused_for_credit(_trial_returned(state, permit), permit), permit)
     if result is Result.NO_CREDIT:
         fault = state.fault or Fault(
             "credit", "the account has no credit", state.now, permit.settings, BOOTING, credit=state.credit
@@ -269,9 +273,22 @@ def _trial_returned(state: FleetState, permit: Permit) -> FleetState:
     return replace(state, fault=before or state.fault)
 
 
+def _refused_for_credit(state: FleetState, permit: Permit) -> FleetState:
+    """With several providers that is no fleet fault, since the others may still rent."""
+    instance = state.instances.get(permit.instance_id)
+    host = permit.offer.offer.host if permit.offer else instance.host if instance else None
+    if host is None:
+        return state
+    refused = replace(state.standing(host), refused_at=state.now)
+    return replace(state, accounts={**state.accounts, host.provider: refused})
+
+
 def _declined(state: FleetState, permit: Permit) -> FleetState:
     """A restart or start that the provider declines counts as a try, or the fleet would wait for ever."""
     instance = state.instances.get(permit.instance_id)
+    if permit.offer and (host := permit.offer.offer.host).pooled:  # its stock was only a hint
+        record = replace(record_of(state.records, host), failed_at=state.now, used_at=state.now)
+        return replace(state, records=bounded({**state.records, host.machine_id: record}))
     if instance and permit.action is Action.RESTART and not permit.trial:
         return changed(state, instance.id, restarts=instance.restarts + 1)
     if instance and permit.action is Action.START:
@@ -302,8 +319,9 @@ def _launched(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState
 
 
 def _starting(state: FleetState, instance: Instance, permit: Permit) -> FleetState:
+    instance = with_what_its_disk_keeps(instance)
     return changed(
-        state,
+        replace(state, instances={**state.instances, instance.id: instance}),
         instance.id,
         stage=Stage.STARTING,
         stage_since=state.now,
@@ -336,7 +354,7 @@ def _departed(state: FleetState, instance: Instance, permit: Permit) -> FleetSta
     kind = failure.kind if failure and not failure.hardware and instance.outlived_fault is None else ""
     departure = Departure(
         instance.id,
-        host.machine_id,
+        instance.machine,
         state.now,
         permit.ground,
         instance.has_served,

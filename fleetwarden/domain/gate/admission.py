@@ -1,6 +1,7 @@
 """The gate's rules for adding an instance."""
 
 from fleetwarden.domain.events.rollouts import under_way
+from fleetwarden.domain.gate.accounts import account_refusal
 from fleetwarden.domain.gate.budget import download_fee, launches_left, room_refusal
 from fleetwarden.domain.gate.directives import filter_refusal
 from fleetwarden.domain.gate.faults import breaks_service, current_fault, doubled, trial_refusal
@@ -26,10 +27,11 @@ def refuse_launch(state: FleetState, offer: RankedOffer, policy: Policy) -> Refu
         why = f"machine {host.machine_id} is {'banned' if record.banned else 'avoided after failing'}"
         reason = state.ban_reasons.get(host.machine_id)
         return Refusal(RefusalCode.MACHINE, f"{why} ({reason})" if reason else why)
-    if any(launch.offer.offer.host.machine_id == host.machine_id for launch in state.launches):
+    if sum(x.offer.offer.host.machine_id == host.machine_id for x in state.launches) >= offer.offer.stock:
         return Refusal(RefusalCode.MACHINE, f"a launch on machine {host.machine_id} is already under way")
     return (
-        filter_refusal(state, host, policy)
+        account_refusal(state, host, policy)
+        or filter_refusal(state, host, policy)
         or _held(state, policy, trial=True)
         or _rollout_has_stopped(state, policy)
         or _nobody_answers(state, policy)
@@ -49,7 +51,8 @@ def refuse_start(state: FleetState, instance: Instance, policy: Policy) -> Refus
         return Refusal(RefusalCode.ORDERED, "a person has ordered its removal")
     if instance.declined_starts >= MOST_DECLINED_STARTS:
         return Refusal(RefusalCode.STARTS, f"{instance.declined_starts} starts in a row were declined")
-    held = _held(state, policy, trial=needs_a_trial(state, instance, policy))
+    trial = needs_a_trial(state, instance, policy)
+    held = account_refusal(state, instance.host, policy) or _held(state, policy, trial=trial)
     if repeated:  # a queued instance has its place and its share of the budget already
         return held
     return (

@@ -16,6 +16,9 @@ _CANNOT_BE_HELD = Refusal(RefusalCode.STAGE, "it is outbid: it can only be destr
 _KEPT = Refusal(
     RefusalCode.PARKED, "it has served, and has not been stopped and unneeded for long in a calm fleet"
 )
+_WOULD_BE_ERASED = Refusal(
+    RefusalCode.PARKED, "it has served, that would erase its disk, and it has not been unneeded for long"
+)
 # A refusal keeps one of these codes, since they say more than that no ground holds.
 _HOLDS = (RefusalCode.FAULT, RefusalCode.SHRINK, RefusalCode.PARKED)
 
@@ -24,7 +27,7 @@ def ground_for(state: FleetState, instance: Instance, action: Action, policy: Po
     """The first ground that holds. Its `action` is a stop where a destroy would break the first promise."""
     if instance.outbid and action is not Action.DESTROY:
         return _CANNOT_BE_HELD
-    refusals = []
+    refusals, erases = [], action is Action.DESTROY or not instance.host.keeps_disk
     for rule in RULES.values():
         if not rule.applies(state, instance, action):
             continue
@@ -34,10 +37,12 @@ def ground_for(state: FleetState, instance: Instance, action: Action, policy: Po
             refusals += [found] if found.why else []
         elif rule.held_by_shrink_limit and (too_fast := shrink_refusal(state, instance)):
             refusals.insert(0, too_fast)
-        elif action is not Action.DESTROY or may_destroy(state, instance, found.ground, policy):
+        elif not erases or may_destroy(state, instance, found.ground, policy):
             return replace(found, action=action)
         elif instance.stage in AT_REST:
             refusals.insert(0, _KEPT)
+        elif not instance.host.keeps_disk:
+            refusals.insert(0, _WOULD_BE_ERASED)
         else:
             return replace(found, action=Action.STOP)
     if len(refusals) == 1:

@@ -49,7 +49,7 @@ def _is_shared(state: FleetState, kind: str) -> bool:
     alike = [
         i for i in active if (failure := failure_of(i)) and failure.kind == kind and not failure.hardware
     ]
-    machines = {i.host.machine_id for i in alike}
+    machines = {i.machine for i in alike}
     machines |= {d.machine_id for d in state.departures if kind and d.kind == kind}
     return len(machines) >= SEVERAL_MACHINES or (len(machines) > 1 and len(alike) == len(active) > 1)
 
@@ -67,7 +67,7 @@ def current_fault(state: FleetState, policy: Policy, wasted: Collection[int] = (
         kind, cause = (failure.kind, failure.cause) if failure else (kind, _CAUSES[kind])
         fault = Fault(kind, cause, state.now, policy.launch_digest, stuck[0].watch.phase)
     affected = {*fault.affected, *(i.id for i in stuck)} & state.instances.keys()
-    machines = sorted({*fault.machines, *(state.instances[id].host.machine_id for id in affected)})
+    machines = sorted({*fault.machines, *(state.instances[id].machine for id in affected)})
     return replace(fault, affected=tuple(sorted(affected)), machines=tuple(machines[:SEVERAL_MACHINES]))
 
 

@@ -4,6 +4,7 @@ import math
 
 from fleetwarden.domain.events.holds import only_watches
 from fleetwarden.domain.events.rollouts import has_worked, launched_for, under_way
+from fleetwarden.domain.gate.accounts import account_refusal, any_can_rent
 from fleetwarden.domain.gate.admission import refuse_start
 from fleetwarden.domain.gate.budget import ROUNDING, room_refusal, spend_limit
 from fleetwarden.domain.gate.needs import is_short
@@ -16,10 +17,11 @@ from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import DAY, rough_duration
 
 HURRIED = 1 / 3  # the share of `long_stopped` that is enough when a replacement needs the room
+_CANNOT_WAIT = (Ground.OPERATOR, Ground.CAP, Ground.OVER_LIMIT, Ground.WASTE)
 
 
 def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
-    """Whether a ground that holds allows a destroy. If not, it allows a stop."""
+    """Whether a ground that holds allows the loss of its disk. If not, it allows a stop that keeps that."""
     if not instance.may_have_served or not policy.tuning.stop_idle:
         return True
     if ground is Ground.UNREACHABLE:
@@ -35,12 +37,23 @@ def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: P
         return True
     if ground is Ground.OUTDATED and _is_replaced(state, instance):
         return True
+    if not instance.host.keeps_disk:
+        return _may_be_erased(state, instance, ground, policy)
     if instance.stage not in AT_REST:
         return False
     return _disks_exceed_the_limit(state, policy) or rested(state, instance, policy) is not None
 
 
-def is_calm(state: FleetState) -> bool:
+def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
+    """No stop would keep its disk. So it waits out its hour running, unless money or a person cannot wait."""
+    if instance.stage in AT_REST or ground in _CANNOT_WAIT:
+        return True
+    calm_for = 0.0 if state.calm_since is None else state.now - state.calm_since
+    rested = calm_for >= policy.safety.long_stopped and is_calm(state, policy)
+    return ground is Ground.SURPLUS and rested and not _may_be_irreplaceable(state, instance, policy)
+
+
+def is_calm(state: FleetState, policy: Policy) -> bool:
     """Demand is known and served, nothing holds launches, and no cap ends within a day."""
     if state.demand is None or state.demand.is_contradictory or not state.listing_known:
         return False
@@ -53,9 +66,8 @@ def is_calm(state: FleetState) -> bool:
     # While a canary is tried, or has failed, the old instances could not be rented again.
     in_doubt = rollout and not rollout.proof and (rollout.canary or rollout.losses)
     halted = rollout and rollout.stage is RolloutStage.HALTED
-    no_credit = state.credit is not None and state.credit <= 0
     held = state.fault or state.paused or state.breaker_latched_at is not None or only_watches(state)
-    if halted or in_doubt or no_credit or held:
+    if halted or in_doubt or held or not any_can_rent(state, policy):
         return False
     caps = [each for each in state.directives if each.kind is DirectiveKind.CAP]
     # A model's cap holds launches, and may be refused at any moment.
@@ -64,7 +76,9 @@ def is_calm(state: FleetState) -> bool:
 
 def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     """Why this stopped instance may now be destroyed, or None. Only time in a calm fleet counts."""
-    if instance.stage not in AT_REST or state.calm_since is None or not is_calm(state):
+    if instance.stage not in AT_REST or state.calm_since is None or not is_calm(state, policy):
+        return None
+    if account_refusal(state, instance.host, policy):
         return None
     calm_for, long = state.now - max(instance.stage_since, state.calm_since), policy.safety.long_stopped
     if calm_for < HURRIED * long:

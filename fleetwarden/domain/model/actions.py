@@ -166,6 +166,7 @@ class RefusalCode(StrEnum):
     MACHINE = "machine"
     NEEDED = "needed"
     NO_ACTION = "no_action"
+    NO_CREDIT = "no_credit"
     NO_DIAGNOSIS = "no_diagnosis"
     NO_GROUND = "no_ground"
     NO_OFFER = "no_offer"

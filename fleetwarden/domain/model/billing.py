@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from fleetwarden.domain.model.market import FIRST_PROVIDER
+
 WHOLE_FLEET = 0  # in place of an instance's id, where only the fleet's sum is known
 
 
@@ -35,6 +37,7 @@ class InstanceTerms:
     disk_per_hour: float
     launched_at: float | None = None  # None if it was adopted, or is not listed yet
     interruptible: bool = False
+    provider: str = FIRST_PROVIDER
 
 
 @dataclass(frozen=True, slots=True)

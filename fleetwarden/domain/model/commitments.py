@@ -3,10 +3,13 @@
 from fleetwarden.domain.model.state import FleetState
 
 
-def committed_per_hour(state: FleetState) -> float:
+def committed_per_hour(state: FleetState, provider: str = "") -> float:
     """Starting instances, queued starts, outbid instances and launches of unknown outcome, in full."""
-    rented = sum(instance.cost_per_hour for instance in state.instances.values())
-    return rented + sum(launch.offer.offer.host.price_per_hour for launch in state.launches)
+    rented = sum(
+        i.cost_per_hour for i in state.instances.values() if provider in ("", i.rental.host.provider)
+    )
+    ordered = (launch.offer.offer.host for launch in state.launches)
+    return rented + sum(host.price_per_hour for host in ordered if provider in ("", host.provider))
 
 
 def held_for_outbid(state: FleetState) -> float:

@@ -110,6 +110,10 @@ class Instance:
         return self.rental.host
 
     @property
+    def machine(self) -> int:
+        return self.rental.machine
+
+    @property
     def stage_name(self) -> str:
         """For people and the model."""
         return OUTBID if self.outbid and self.stage is Stage.QUEUED else self.stage.value

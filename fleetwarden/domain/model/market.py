@@ -1,6 +1,7 @@
 """What the provider offers, and what it says about the instances we rent."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from zlib import crc32
@@ -11,6 +12,7 @@ LABEL_PREFIX = "fleetwarden"
 MARK = ".by-"
 BID_MARGIN = 1.10  # times the least bid. Users report that bids just over it are lost within the hour
 LEAST_BID = 0.001  # that the provider takes
+FIRST_PROVIDER = "vast"  # of all that was stored without a provider's name
 
 
 class RentalStatus(StrEnum):
@@ -54,6 +56,15 @@ class Host:
     country: str = ""  # its two-letter code; empty is unknown
     interruptible: bool = False  # on a bid, which `price_per_hour` then rests on
     host_id: int = 0  # of whoever runs this machine, and often others; 0 is unknown
+    provider: str = FIRST_PROVIDER
+    pooled: bool = False  # `machine_id` stands for many machines, and the provider picks one
+    keeps_disk: bool = True  # through a stop or a restart
+    stops_itself: bool = True  # an instance gets a key with which its watcher can
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Nothing tells which machine it is."""
+        return self.pooled or not self.machine_id
 
     @property
     def bid(self) -> float | None:
@@ -62,10 +73,15 @@ class Host:
 
     @property
     def terms(self) -> str:
-        return f"${self.price_per_hour:.2f}/hr{' on a bid' if self.interruptible else ''}"
+        return at_provider(f"${self.price_per_hour:.2f}/hr{' on a bid' * self.interruptible}", self.provider)
 
     def with_bid(self, bid: float) -> "Host":
         return replace(self, price_per_hour=round(bid + self.disk_per_hour, 8), interruptible=True)
+
+
+def at_provider(text: str, provider: str) -> str:
+    """Most fleets have only the first provider, so its name is left out."""
+    return text if provider == FIRST_PROVIDER else f"{text} on {provider}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +95,7 @@ class OfferFilter:
     max_price: float | None = None  # dollars an hour, with the disk
     min_download: float = 0.0  # Mbit/s, as advertised
     min_reliability: float = 0.0
+    providers: tuple[str, ...] | None = None
 
     def __bool__(self) -> bool:
         return self != ANY_OFFER
@@ -92,6 +109,7 @@ class OfferFilter:
             self.max_price is not None and f"at most ${self.max_price:.2f}/hr",
             self.min_download and f"at least {self.min_download:g} Mbit/s",
             self.min_reliability and f"at least {100 * self.min_reliability:g}% reliable",
+            self.providers is not None and f"only on {' or '.join(self.providers) or 'no provider'}",
         )
         return ", ".join(str(part) for part in parts if part) or "any offer"
 
@@ -105,6 +123,7 @@ class OfferFilter:
             and (self.max_price is None or host.price_per_hour <= self.max_price)
             and host.download_mbps >= self.min_download
             and host.reliability >= self.min_reliability
+            and (self.providers is None or host.provider in self.providers)
         )
 
     def narrowed(self, other: "OfferFilter") -> "OfferFilter":
@@ -117,6 +136,7 @@ class OfferFilter:
             min((each.max_price for each in (self, other) if each.max_price is not None), default=None),
             max(self.min_download, other.min_download),
             max(self.min_reliability, other.min_reliability),
+            _in_both(self.providers, other.providers),
         )
 
 
@@ -134,6 +154,7 @@ class Offer:
     id: int
     host: Host
     min_bid: float | None = None  # an hour for the whole offer, without the disk. None if it takes no bids
+    stock: int = 1  # launches that may be under way at once
 
 
 def as_bid(offer: Offer) -> Offer | None:
@@ -153,6 +174,10 @@ class RankedOffer:
     startup: float
     cost_per_proof: float  # startup, download fee and risk of failure included
     outbid_cost: float = 0.0  # the part of that which being outbid adds
+
+
+def still_offered(offers: Iterable[RankedOffer], launched: RankedOffer) -> tuple[RankedOffer, ...]:
+    return tuple(each for each in offers if each.offer.id != launched.offer.id or each.offer.stock > 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +201,11 @@ class Rental:
     contract_ends_at: float | None = None
     ports: tuple[PublishedPort, ...] = ()  # those of workload.ports
     gpu_idle: bool = False  # the provider measures no use of its GPU
+
+    @property
+    def machine(self) -> int:
+        """Two instances on one machine are one witness. Where machines have no names, each is its own."""
+        return self.id if self.host.is_anonymous else self.host.machine_id
 
     @property
     def is_bid_without_gpu(self) -> bool:

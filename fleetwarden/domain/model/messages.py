@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import Action, Call, Ground, RefusalCode
 from fleetwarden.domain.model.billing import Billing
 from fleetwarden.domain.model.conversation import Message
@@ -50,6 +51,7 @@ class Observation:
     ] = ()  # in per cent by the provider, for each of `rentals` and `unchanged`
     orphan_after: float | None = None
     unchanged: tuple[int, ...] = ()  # listed just as the state has them. Their rows would fill history
+    accounts: Mapping[str, Standing] = field(default_factory=dict)  # `rentals` are of the listed ones
 
     @property
     def loads(self) -> dict[int, int | None]:

@@ -1,12 +1,14 @@
 """Track records: what each machine did when we rented it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fleetwarden.domain.model.market import Host
+from fleetwarden.domain.model.market import FIRST_PROVIDER, Host
+from fleetwarden.domain.model.units import MINUTE
 
 MOST_RECORDS = 150
 MOST_BANS = 100
+POOL_RESTS = 30 * MINUTE  # or the next launch might get the same machine, or again find none
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,21 +27,28 @@ class TrackRecord:
     banned: bool = False
     dlperf: float = 0.0
     download_mbps: float | None = None  # as advertised, when `startup_seconds` was measured
+    provider: str = FIRST_PROVIDER
+    pooled: bool = False
 
     @property
     def rate(self) -> float | None:
         return self.bench_rate if self.delivered_rate is None else self.delivered_rate
 
     def avoided(self, now: float, per_failure: float) -> bool:
-        return self.banned or (
-            self.failed_at is not None and now < self.failed_at + per_failure * self.failures
-        )
+        return self.banned or now < self.avoided_until(per_failure)
+
+    def avoided_until(self, per_failure: float) -> float:
+        if self.failed_at is None:
+            return 0.0
+        if not self.pooled:
+            return self.failed_at + per_failure * self.failures
+        # One bad machine says little about its pool.
+        return self.failed_at + max(POOL_RESTS, per_failure * (self.failures - self.startups - 1))
 
 
 def record_of(records: Mapping[int, TrackRecord], host: Host) -> TrackRecord:
-    return records.get(host.machine_id) or TrackRecord(
-        host.gpu_name, host.num_gpus, host.ram_gib, dlperf=host.dlperf
-    )
+    new = TrackRecord(host.gpu_name, host.num_gpus, host.ram_gib, dlperf=host.dlperf)
+    return replace(records.get(host.machine_id, new), provider=host.provider, pooled=host.is_anonymous)
 
 
 def bounded(records: Mapping[int, TrackRecord]) -> Mapping[int, TrackRecord]:

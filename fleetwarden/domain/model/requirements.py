@@ -21,6 +21,8 @@ class HostRequirements(Section):
     not_countries: tuple[str, ...] = ()  # two-letter codes
     countries: tuple[str, ...] = ()  # empty is any
     open_ports: Count = 0  # that the host must be able to publish
+    # The folder to keep where a stop erases the disk. Unset is paths.download, if there is a download.
+    volume: str = Field("", pattern=r"^(/[\w.-]+)*$")
 
     def narrowed(self, wanted: OfferFilter) -> "HostRequirements | None":
         """None if no GPU or no country is in both."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import Action, Ground, Hold, Result
 from fleetwarden.domain.model.bids import BidRecord
 from fleetwarden.domain.model.conversation import Conversation
@@ -12,7 +13,7 @@ from fleetwarden.domain.model.directives import Directive, WakeUp
 from fleetwarden.domain.model.forecast import Forecast
 from fleetwarden.domain.model.instances import Instance
 from fleetwarden.domain.model.lease import Rival
-from fleetwarden.domain.model.market import RankedOffer
+from fleetwarden.domain.model.market import Host, RankedOffer
 from fleetwarden.domain.model.records import TrackRecord
 from fleetwarden.domain.model.rollout import LaunchSettings, Rollout
 
@@ -80,7 +81,7 @@ class Departure:
     """A recent stop or destroy, or an instance that the provider confirmed gone."""
 
     instance_id: int
-    machine_id: int
+    machine_id: int  # see `Rental.machine`
     at: float
     ground: Ground | None = None
     had_served: bool = False
@@ -256,3 +257,7 @@ class FleetState:
     rival: Rival | None = None
     command_ids: tuple[str, ...] = ()  # of the last few
     not_launching: str = ""  # why the last round left demand uncovered
+    accounts: Mapping[str, Standing] = field(default_factory=dict)  # by provider, if there are several
+
+    def standing(self, host: Host) -> Standing:
+        return self.accounts.get(host.provider) or Standing()

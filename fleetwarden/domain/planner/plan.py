@@ -76,7 +76,7 @@ def make_plan(
     if (fault := current_fault(state, policy, wasted)) != state.fault:
         state = replace(state, fault=fault)
 
-    calm_since = (state.calm_since or state.now) if is_calm(state) else None
+    calm_since = (state.calm_since or state.now) if is_calm(state, policy) else None
     if calm_since != state.calm_since:
         state = replace(state, calm_since=calm_since)
     advice = advise(state, offers, policy)

@@ -26,7 +26,8 @@ def billing(state: FleetState, changed: Collection[int]) -> Billing:
             charge = Charge(round(host.price_per_hour, DECIMALS))
             charges.setdefault(Purpose.STARTING, {})[launch.instance_id] = charge
             terms[launch.instance_id] = terms_of(host, None)
-    credit_is_fresh = state.listing_known and CREDIT_UNKNOWN not in state.problems
+    # One provider's balance cannot be held against the costs at several.
+    credit_is_fresh = state.listing_known and CREDIT_UNKNOWN not in state.problems and not state.accounts
     return Billing(charges, terms, state.credit if credit_is_fresh else None)
 
 
@@ -43,6 +44,7 @@ def terms_of(host: Host, launched_at: float | None) -> InstanceTerms:
         host.disk_per_hour,
         launched_at,
         host.interruptible,
+        host.provider,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from fleetwarden.domain.model.market import at_provider
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.records import TrackRecord
 from fleetwarden.domain.model.state import FleetState
@@ -28,7 +29,7 @@ def machine_rows(
     return [
         (
             str(machine_id),
-            one_line(record.gpu_name, 30) or "-",
+            at_provider(one_line(record.gpu_name, 30) or "-", record.provider),
             _figure(record.ram_gib or None),
             _figure(record.bench_rate),
             _figure(record.delivered_rate),

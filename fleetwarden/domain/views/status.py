@@ -10,7 +10,7 @@ from fleetwarden.domain.model.dialogue import OperatorMessage
 from fleetwarden.domain.model.directives import Directive
 from fleetwarden.domain.model.forecast import Forecast
 from fleetwarden.domain.model.instances import OUTBID, Instance
-from fleetwarden.domain.model.market import PublishedPort
+from fleetwarden.domain.model.market import FIRST_PROVIDER, PublishedPort
 from fleetwarden.domain.model.state import Alert, FleetState, Waste
 from fleetwarden.domain.model.units import HOUR
 from fleetwarden.domain.views.notes import note_on
@@ -39,6 +39,7 @@ class InstanceStatus:
     outbid: bool = False  # its stage is then "queued"
     watcher: str | None = None  # see `Watcher`; None until a probe has renewed its lease
     accepting: bool = False  # a balancer may send it new requests
+    provider: str = FIRST_PROVIDER
 
     @property
     def stage_name(self) -> str:
@@ -109,6 +110,7 @@ def status_of(state: FleetState) -> Status:
         "breaker latched": state.breaker_latched_at is not None,
         "model down": state.model_error is not None,
         "demand unknown": state.demand is None and state.now > 0,
+        **{f"{name} down": not standing.listed for name, standing in state.accounts.items()},
     }
     return Status(
         name=state.name,
@@ -174,4 +176,5 @@ def _instance_status(instance: Instance, state: FleetState) -> InstanceStatus:
         outbid=instance.stage_name == OUTBID,
         watcher=instance.lease.watcher or None,
         accepting=instance.accepting,
+        provider=instance.host.provider,
     )

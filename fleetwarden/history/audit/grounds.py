@@ -93,10 +93,11 @@ def ground_flaw(
         return "it was outbid, and so could only be destroyed"
     if _has_a_rival(state):
         return "another controller's instances were there, and nobody had taken over"
+    erases = action is Action.DESTROY or not instance.host.keeps_disk
     return (
         CHECKS[ground](state, instance, finding, bounds)
         or undrained(state, instance, ground, bounds)
-        or (destroyed_too_soon(state, instance, bounds) if bounds and action is Action.DESTROY else None)
+        or (destroyed_too_soon(state, instance, ground, bounds) if bounds and erases else None)
     )
 
 
@@ -142,8 +143,8 @@ def _unreachable(state: FleetState, instance: Instance, *_: object) -> str | Non
     if instance.has_served or instance.worker or not (instance.probe and instance.probe.error):
         return "it had served, or it answered"
     alike = [i for i in state.instances.values() if i.settings == instance.settings]
-    answering = {i.rental.host.machine_id for i in alike if i.probe and not i.probe.error}
-    return None if answering - {instance.rental.host.machine_id} else "no other machine like it answered"
+    answering = {i.machine for i in alike if i.probe and not i.probe.error}
+    return None if answering - {instance.machine} else "no other machine like it answered"
 
 
 def _over_limit(state: FleetState, instance: Instance, _: Finding, bounds: Bounds | None) -> str | None:
@@ -225,7 +226,7 @@ def caps_in_force(state: FleetState) -> list[Directive]:
 
 def _has_a_rival(state: FleetState) -> bool:
     marks = {i.rental.label.partition(".by-")[2] for i in state.instances.values() if not i.taken_over}
-    held = {i.host.machine_id for i in state.instances.values() if i.lease.holder and not i.lease.claimed}
+    held = {i.machine for i in state.instances.values() if i.lease.holder and not i.lease.claimed}
     return bool(state.controller and (marks - {"", state.controller} or len(held) > 1))
 
 

@@ -13,13 +13,19 @@ from fleetwarden.domain.model.units import DAY, HOUR, MINUTE
 IDLE_GPU_SHOWS_NO_JOB = 15 * MINUTE
 
 
-def destroyed_too_soon(state: FleetState, instance: Instance, bounds: Bounds) -> str | None:
+def destroyed_too_soon(state: FleetState, instance: Instance, ground: Ground, bounds: Bounds) -> str | None:
     """What has served is stopped before it is destroyed."""
     order, diagnosis = state.orders.get(instance.id), instance.diagnosis
     ordered = not bounds.stop_idle or (order and order.action is Action.DESTROY)
     broken = stands_failed(instance) and diagnosis and diagnosis.finding.hardware
     if not instance.has_served or ordered or broken or _was_replaced(state, instance):
         return None
+    if not instance.host.keeps_disk:
+        calm_for = state.now - state.calm_since if state.calm_since and _is_calm(state) else 0.0
+        could_not_wait = ground in (Ground.OPERATOR, Ground.CAP, Ground.OVER_LIMIT, Ground.WASTE)
+        if could_not_wait or (ground is Ground.SURPLUS and calm_for >= bounds.long_stopped):
+            return None
+        return "it had served, and lost its disk before it had been unneeded for long in a calm fleet"
     if instance.stage not in AT_REST:
         return "it had served, and was destroyed without being stopped first"
     kept = [i for i in state.instances.values() if i.stage is not Stage.DESTROYING]

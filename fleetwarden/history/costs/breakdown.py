@@ -24,6 +24,7 @@ class InstanceCosts:
     cost_per_job: float | None
     gone: bool
     interruptible: bool = False
+    provider: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +126,7 @@ def _instance_costs(id: int, account: InstanceAccount) -> InstanceCosts:
         cost_per_job=total / account.jobs if account.jobs else None,
         gone=account.gone,
         interruptible=bool(terms and terms.interruptible),
+        provider=terms.provider if terms else None,
     )
 
 

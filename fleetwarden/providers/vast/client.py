@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fleetwarden.clients.provider import LaunchSpec, Listed, Unreadable, UnreadableRow
+from fleetwarden.clients.provider import NOT_SENT, LaunchSpec, Listed, Unreadable, UnreadableRow
 from fleetwarden.clock import Clock
 from fleetwarden.config.settings import VastSettings
 from fleetwarden.domain.model.actions import Outcome, Result
@@ -29,7 +29,6 @@ LOG_POLL_GAP = 0.3
 STALE_LOG_POLLS = 3
 
 LOST_BID = "the bid lost at once, which leaves a stopped instance"
-NOT_SENT = Outcome(Result.DRY_RUN, "dry run: nothing was sent")
 
 
 class VastClient:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from fleetwarden.clients.http import exchange, http_client
+from fleetwarden.clients.http import BROKEN_EXCHANGE, NEVER_CONNECTED, exchange, http_client
 from fleetwarden.clients.redaction import without_secrets
 from fleetwarden.clock import Clock
 from fleetwarden.config.settings import VastSettings
@@ -27,10 +27,6 @@ TRIES = 3
 THROTTLED_TRIES = 6
 FIRST_BACKOFF = 0.5
 LARGEST_REPLY = 16 * 2**20
-
-NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-# httpx parses a redirect's address even if it will not follow it, and lets some TLS errors through.
-BROKEN_EXCHANGE = (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError)
 
 
 @dataclass(frozen=True, slots=True)

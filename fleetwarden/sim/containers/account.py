@@ -1,15 +1,12 @@
 """The simulated account, with each order passed on to a container and each row read from one."""
 
 import asyncio
-import re
-from collections.abc import Callable, Collection
+from pathlib import Path
 
 from fleetwarden.domain.model.requirements import HostRequirements
-from fleetwarden.sim.containers.engine import Engine
-from fleetwarden.sim.containers.instance import InstanceContainer
+from fleetwarden.sim.containers.instance import LAUNCHER, Blueprint
 from fleetwarden.sim.containers.market import traits_for
-from fleetwarden.sim.containers.runs import SimulatorRun
-from fleetwarden.sim.containers.tunnel import Tunnel
+from fleetwarden.sim.containers.site import Containers, unfit_variable
 from fleetwarden.sim.loopback import LOOPBACK
 from fleetwarden.sim.vast import queries
 from fleetwarden.sim.vast.account import SimulatedAccount
@@ -18,52 +15,41 @@ from fleetwarden.sim.vast.rows import PORT_KEY, Json, instance_row, port_map, to
 from fleetwarden.sim.world.engine import World
 from fleetwarden.sim.world.node import Node, Power
 
-SHARED_MEMORY = "8g"  # an engine's default is 64 MB, where vast.ai gives a share of the machine's memory
 OFFER_ONLY = ("disk_space", "gpu_total_ram")
 
 
 class ContainerAccount(SimulatedAccount):
-    def __init__(
-        self,
-        world: World,
-        needs: HostRequirements,
-        engine: Engine,
-        run: SimulatorRun,
-        gpu_options: tuple[str, ...],
-        report: Callable[[str], None],
-        reach: Collection[int] = (),
-    ) -> None:
-        """`reach` are the ports of this machine's loopback that each container gets as its own."""
+    def __init__(self, world: World, needs: HostRequirements, containers: Containers) -> None:
         super().__init__(world, None)
         self.traits = traits_for(needs)
-        self._engine = engine
-        self._run = run
-        self._options = ("--label", run.label, "--shm-size", SHARED_MEMORY, *gpu_options)
-        self._report = report
-        self._reach = reach
-        self._instances: dict[int, InstanceContainer] = {}  # also those that are being removed
-        self._tunnel = Tunnel()
-
-    async def settled(self) -> None:
-        await asyncio.gather(*(instance.settled() for instance in self._instances.values()))
+        self._containers, self._instances = containers, containers.of
 
     def create(self, offer_id: int, body: Json) -> Node:
-        _check_environment(body.get("env") or {})
+        env = {name: value for name, value in (body.get("env") or {}).items() if not PORT_KEY.fullmatch(name)}
+        if (name := unfit_variable(env)) is not None:
+            raise Refused(
+                400, "invalid_args", f"env: {name[:40]!r} is neither a port nor a one-line variable"
+            )
         node = super().create(offer_id, body)
-        name = self._run.container_name(node.id)
-        instance = InstanceContainer(self._engine, name, self.launches[node.id], self._report)
-        self._instances[node.id] = instance
-        own_env = {
+        launch, containers = self.launches[node.id], self._containers
+        env |= {
             "CONTAINER_ID": str(node.id),
             "CONTAINER_API_KEY": token("key", node.id),
             "VAST_CONTAINERLABEL": f"C.{node.id}",
             "PUBLIC_IPADDR": LOOPBACK,
             "GPU_COUNT": str(node.machine.host.num_gpus),
         }
-        instance.create(self._options, own_env, self._tunnel, self.provider_port, self._reach)
+        files = {
+            LAUNCHER: Path(__file__).with_name("launch.sh").read_text(encoding="utf-8"),
+            "/root/onstart.sh": launch.onstart or "",
+            "/.vast/reach": "".join(f"{n:04X}\n" for n in containers.reach),
+            "/.vast/keys": "",
+            "/.vast/provider_key": containers.tunnel.public_key,
+        }
+        blueprint = Blueprint(launch.image, ("/bin/sh", LAUNCHER), env, {"22/tcp", *launch.ports}, files)
+        instance = containers.create(node.id, blueprint, self.provider_port)
         if node.power is Power.ON:  # else its bid has lost
             instance.start()
-        self._report(f"Instance {node.id} is the container {name}.")
         return node
 
     def change(self, node_id: int, body: Json) -> Json:
@@ -87,7 +73,7 @@ class ContainerAccount(SimulatedAccount):
     def stop_all_if_broke(self) -> None:
         """The server calls this before each request, so it also stops and starts the containers of bids."""
         super().stop_all_if_broke()
-        for node in self._world.nodes.values():
+        for node in self._nodes.values():
             instance = self._instances[node.id]
             if node.power is not Power.ON and instance.wanted_on:
                 instance.stop()
@@ -95,11 +81,11 @@ class ContainerAccount(SimulatedAccount):
                 instance.start()
 
     async def rows(self) -> list[Json]:
-        await asyncio.gather(*(self._instances[node_id].refresh() for node_id in self._world.nodes))
+        await asyncio.gather(*(self._instances[node_id].refresh() for node_id in self._nodes))
         return await super().rows()
 
     async def show(self, node_id: int) -> Json:
-        if node_id in self._world.nodes:
+        if node_id in self._nodes:
             await self._instances[node_id].refresh()
         return await super().show(node_id)
 
@@ -121,13 +107,3 @@ class ContainerAccount(SimulatedAccount):
         if state.ports:
             row["ports"] = port_map(state.ports)
         return row
-
-
-def _check_environment(env: Json) -> None:
-    """It reaches the engine as lines of NAME=VALUE, where a bare name would copy this machine's value."""
-    for name, value in env.items():
-        is_variable = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not re.search(r"[\0\r\n]", value)
-        if not (is_variable or PORT_KEY.fullmatch(name)):
-            raise Refused(
-                400, "invalid_args", f"env: {name[:40]!r} is neither a port nor a one-line variable"
-            )

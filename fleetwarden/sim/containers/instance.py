@@ -3,14 +3,12 @@
 import asyncio
 import io
 import tarfile
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from fleetwarden.sim.containers.engine import Engine, EngineFailed
 from fleetwarden.sim.containers.tunnel import Tunnel
 from fleetwarden.sim.loopback import LOOPBACK
-from fleetwarden.sim.vast.rows import PORT_KEY, LaunchOrder
 
 LAUNCHER = "/.vast/launch"
 STOP_SECONDS = "10"
@@ -29,15 +27,29 @@ class ContainerState:
     ports: dict[str, int] = field(default_factory=dict)  # the outer port, by a name like "22/tcp"
 
 
+@dataclass(frozen=True, slots=True)
+class Blueprint:
+    image: str
+    command: Sequence[str]  # in place of the image's entrypoint
+    env: Mapping[str, str]
+    ports: Collection[str]
+    files: Mapping[str, str]
+    options: Sequence[str] = ()
+    erased: bool = False  # at each start, but for its volume
+    volume: str = ""
+
+
 class InstanceContainer:
-    def __init__(self, engine: Engine, name: str, launch: LaunchOrder, report: Callable[[str], None]) -> None:
+    def __init__(
+        self, engine: Engine, name: str, blueprint: Blueprint, report: Callable[[str], None]
+    ) -> None:
         self.name = name
         self.wanted_on = False
         self._engine = engine
-        self._launch = launch
+        self._blueprint = blueprint
         self._report = report
         self._keys: list[str] = []
-        self._exists = False
+        self._exists = self._has_run = False
         self._error = ""
         self._passing: str | None = None  # the status to show while an order is carried out
         self._seen = ContainerState("loading")
@@ -45,43 +57,25 @@ class InstanceContainer:
         self._last_order: asyncio.Task[None] | None = None
         self._tunnel: asyncio.Task[None] | None = None
 
-    def create(
-        self,
-        options: tuple[str, ...],
-        own_env: dict[str, str],
-        tunnel: Tunnel,
-        port: int,
-        reach: Collection[int],
-    ) -> None:
-        """The provider adds `own_env` and listens on `port`. `reach` are the user's own ports."""
-        launch = self._launch
-        env = {name: value for name, value in launch.env.items() if not PORT_KEY.fullmatch(name)} | own_env
-        ports = dict.fromkeys(["22/tcp", *launch.ports])
+    def create(self, tunnel: Tunnel, reach: Collection[int]) -> None:
+        """`reach` are the ports of this machine that the container gets as its own."""
+        blueprint = self._blueprint
 
         async def work() -> None:
-            await self._engine.run(
-                *("create", "--pull=never", "--name", self.name, "--user", "0:0", *CAPABILITIES, *options),
-                *(f"--publish={LOOPBACK}::{port}" for port in ports),
-                *("--env-file", "/dev/stdin", "--entrypoint", "/bin/sh", "--", launch.image, LAUNCHER),
-                stdin="".join(f"{name}={value}\n" for name, value in env.items()).encode(),
-            )
-            self._exists = True
-            launcher = Path(__file__).with_name("launch.sh").read_text(encoding="utf-8")
-            keys = {"/.vast/keys": "", "/.vast/provider_key": tunnel.public_key}
-            start = {
-                "/root/onstart.sh": launch.onstart or "",
-                "/.vast/reach": "".join(f"{n:04X}\n" for n in reach),
-            }
-            await self._put({LAUNCHER: launcher, **start, **keys})
+            if blueprint.volume:  # a container that never runs holds it, and takes it along when it goes
+                own = ("--name", f"{self.name}-volume", "--volume", blueprint.volume, *blueprint.options)
+                await self._engine.run("create", "--pull=never", *own, "--", blueprint.image, "true")
+            await self._make()
 
         self._order(work, "loading")
-        self._tunnel = asyncio.create_task(
-            tunnel.keep_open(lambda: self.state.ports.get("22/tcp"), [port, *reach])
-        )
+        self._tunnel = asyncio.create_task(tunnel.keep_open(lambda: self.state.ports.get("22/tcp"), reach))
 
-    def start(self) -> None:
+    def start(self, showing: str = "loading") -> None:
         self.wanted_on = True
-        self._command("start", showing="loading")
+        if self._blueprint.erased and self._has_run:
+            self._order(self._make, showing)
+        self._has_run = True
+        self._command("start", showing=showing)
 
     def stop(self) -> None:
         self.wanted_on = False
@@ -90,7 +84,7 @@ class InstanceContainer:
     def restart(self) -> None:
         # Not the engine's own `restart`, with which Podman can find the ports still taken.
         self._command("stop", "-t", STOP_SECONDS, showing="rebooting")
-        self._command("start", showing="rebooting")
+        self.start("rebooting")
 
     def destroy(self) -> None:
         if self._tunnel:
@@ -100,6 +94,7 @@ class InstanceContainer:
             if self._exists:
                 await self._engine.remove(self.name)
                 self._exists = False
+                await self._engine.remove(*[f"{self.name}-volume"] if self._blueprint.volume else ())
 
         self._order(work)
 
@@ -160,6 +155,30 @@ class InstanceContainer:
         return ContainerState(
             status, "", {name: int(outer[0]["HostPort"]) for name, outer in published.items() if outer}
         )
+
+    async def _make(self) -> None:
+        blueprint = self._blueprint
+        if self._exists:
+            await self._engine.remove(self.name)
+        await self._engine.run(
+            *(
+                "create",
+                "--pull=never",
+                "--name",
+                self.name,
+                "--user",
+                "0:0",
+                *CAPABILITIES,
+                *blueprint.options,
+            ),
+            *(["--volumes-from", f"{self.name}-volume"] if blueprint.volume else []),
+            *(f"--publish={LOOPBACK}::{port}" for port in blueprint.ports),
+            *("--env-file", "/dev/stdin", "--entrypoint", blueprint.command[0], "--", blueprint.image),
+            *blueprint.command[1:],
+            stdin="".join(f"{name}={value}\n" for name, value in blueprint.env.items()).encode(),
+        )
+        self._exists = True
+        await self._put(blueprint.files)
 
     async def _put(self, files: Mapping[str, str]) -> None:
         packed = io.BytesIO()

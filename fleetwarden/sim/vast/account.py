@@ -52,10 +52,14 @@ class SimulatedAccount:
     def credit(self) -> float:
         return self._world.credit - self._world.books.cost
 
+    @property
+    def _nodes(self) -> dict[int, Node]:
+        return self._world.nodes_at("vast")
+
     def stop_all_if_broke(self) -> None:
         """These stops are the provider's, so the books do not hold them against the fleet."""
         if self.credit <= 0:
-            for node in self._world.nodes.values():
+            for node in self._nodes.values():
                 if node.power is Power.ON:
                     node.power_since = self._world.now
                 node.power, node.held = Power.STOPPED, 0
@@ -98,7 +102,7 @@ class SimulatedAccount:
         return node
 
     async def rows(self) -> list[Json]:
-        return [await self._row(node) for node in list(self._world.nodes.values())]
+        return [await self._row(node) for node in list(self._nodes.values())]
 
     async def list_page(self, query: Mapping[str, str]) -> Json:
         # Later pages reuse the rows of the first, or a listing would cost the square of the fleet's size.
@@ -107,7 +111,7 @@ class SimulatedAccount:
         return queries.page(self.last_listed, query)
 
     async def show(self, node_id: int) -> Json:
-        node = self._world.nodes.get(node_id)
+        node = self._nodes.get(node_id)
         return {"instances": await self._row(node) if node else None}
 
     def change(self, node_id: int, body: Json) -> Json:
@@ -169,9 +173,9 @@ class SimulatedAccount:
         return row | self.row_edits.get(node.id, {})
 
     def _node(self, node_id: int, code: str = "no_such_instance") -> Node:
-        if node_id not in self._world.nodes:
+        if node_id not in self._nodes:
             raise Refused(404, code, f"Instance {node_id} not found.")
-        return self._world.nodes[node_id]
+        return self._nodes[node_id]
 
     def _require_credit(self) -> None:
         if self.credit <= 0:

@@ -112,6 +112,9 @@ class World:
     def cost_per_hour(self) -> float:
         return sum(node.cost_per_hour for node in self.nodes.values())
 
+    def nodes_at(self, provider: str) -> dict[int, Node]:
+        return {id: node for id, node in self.nodes.items() if node.machine.host.provider == provider}
+
     def throughput(self, window: float) -> float:
         """Proofs an hour over the last `window` seconds, an hour at most."""
         first = bisect_right(self.recent, (self.now - window, math.inf))
@@ -134,15 +137,27 @@ class World:
         `bid` is without the disk. Below the offer's least bid, the node stays outbid until the bid is raised.
         """
         least_bid = self.market.offers[offer_id].min_bid or 0.0
-        machine = self.market.take(offer_id)
+        node = self.place(self.market.take(offer_id), label, age=age)
+        if bid is not None:
+            machine_id = node.machine.host.machine_id
+            node.auction = Auction(
+                least_bid, Random(f"bid {self._seed} {machine_id} {self._draws[machine_id]}")
+            )
+            self._draw_turn(node)
+            self.change_bid(node, bid)
+        self._note_peaks()
+        return node
+
+    def place(self, machine: Machine, label: str, *, age: float = 0.0, node_id: int = 0) -> Node:
+        """Puts a new node on a machine that is free."""
         random = self._random_for(machine)
         rented_at = self.now - age
         booted_at = rented_at + random.uniform(5 * MINUTE, 20 * MINUTE) * self._startup
         downloaded_at = booted_at + DOWNLOAD_GB * 8000 / (machine.host.download_mbps / 2) * self._startup
         ready_at = downloaded_at + BENCHMARK * self._startup
-        node = Node(
-            7001 + len(self.books.labels), label, machine, rented_at, booted_at, downloaded_at, ready_at
-        )
+        node_id = node_id or 7001 + len(self.books.labels)
+        node = Node(node_id, label, machine, rented_at, booted_at, downloaded_at, ready_at)
+        node.startup = (booted_at - rented_at, downloaded_at - rented_at, ready_at - rented_at)
         node.power_since = rented_at
         if self._faults and machine.broken:
             node.dies_at = random.uniform(rented_at, ready_at)
@@ -151,14 +166,6 @@ class World:
         self.nodes[node.id] = node
         self.books.labels.append(label)
         self.books.cost += DOWNLOAD_GB * machine.host.download_cost_per_gb
-        if bid is not None:
-            machine_id = machine.host.machine_id
-            node.auction = Auction(
-                least_bid, Random(f"bid {self._seed} {machine_id} {self._draws[machine_id]}")
-            )
-            self._draw_turn(node)
-            self.change_bid(node, bid)
-        self._note_peaks()
         return node
 
     def change_bid(self, node: Node, bid: float) -> None:
@@ -206,7 +213,8 @@ class World:
     def destroy(self, node: Node) -> None:
         self._record_removal(node, destroyed=True)
         del self.nodes[node.id]
-        self.market.give_back(node.machine)
+        if not node.machine.host.pooled:
+            self.market.give_back(node.machine)
 
     def idle_times(self, node: Node) -> tuple[float, float]:
         """For its watcher: since when the container runs, and until when a startup or a job keeps it busy."""
@@ -284,7 +292,10 @@ class World:
         for moment in ("booted_at", "downloaded_at", "ready_at", "dies_at"):
             if getattr(node, moment) > left_off:
                 setattr(node, moment, getattr(node, moment) + stopped_for)
-        if was_ready and not node.dead(left_off):
+        if not (node.machine.host.keeps_disk or node.dead(left_off)):
+            node.booted_at, node.downloaded_at, node.ready_at = (self.now + after for after in node.startup)
+            node.completed, node.last_proof_at = 0, None
+        elif was_ready and not node.dead(left_off):
             node.ready_at = self.now + RESUME * self.startup_scale
         node.power, node.power_since, node.registered = Power.ON, self.now, True
         self._draw_turn(node)

@@ -50,6 +50,7 @@ class Node:
     disk_extra: float = 0.0  # an hour, for a disk of another size than the machine's prices include
     auction: Auction | None = None  # None on demand. With one, `machine.host` has the terms of the bid
     watcher: NodeWatcher | None = None  # None until it has a lease, and in a real container
+    startup: tuple[float, ...] = ()  # the seconds to its three moments, for when its disk is erased
 
     def phase(self, now: float) -> str:
         """The phase that it has reached. A dead node stays in the phase where it died."""

@@ -7,12 +7,13 @@ from fleetwarden.domain.model.market import OfferFilter
 from fleetwarden.domain.model.units import DAY, HOUR, MINUTE
 from fleetwarden.errors import AccessDenied, Unavailable
 from fleetwarden.providers.offer_cache import OfferBook
+from fleetwarden.providers.vast import account_with
 from tests.vast import NEEDS
 from tests.vast_faults import Canned, Fault
 
 
 def book_of(vast, **settings):
-    return OfferBook(vast.connect(**settings), NEEDS, VastSettings(**settings), vast.clock)
+    return OfferBook(account_with(vast.connect(**settings), VastSettings(**settings)), NEEDS, vast.clock)
 
 
 def wait(vast, seconds):

@@ -16,14 +16,18 @@ from fleetwarden.providers.launch import host_requirements
 from fleetwarden.sim.containers.account import ContainerAccount
 from fleetwarden.sim.containers.engine import Engine
 from fleetwarden.sim.containers.market import world_for
+from fleetwarden.sim.containers.pods import ContainerPods
 from fleetwarden.sim.containers.runs import new_run
+from fleetwarden.sim.containers.site import Containers
 from fleetwarden.sim.servers import API_KEY, Simulation, new_ssh_key
-from fleetwarden.sim.vast.server import VastServer
 from fleetwarden.sim.world.clock import FastClock
 from fleetwarden.sim.world.node import Power
+from fleetwarden.sim.world.pools import Pools
 from tests.chaos.rig import listening
 from tests.containers.conftest import ENGINE
 from tests.containers.redis_fleet.queue import Queue
+from tests.unreliable_runpod import UnreliableRunPod
+from tests.unreliable_vast import UnreliableVast
 
 HERE = Path(__file__).parent
 PROFILE = HERE.parents[1] / "diagnosis" / "queue-worker.toml"
@@ -34,9 +38,9 @@ PATIENCE = 120  # real seconds for the containers to catch up
 class SharedClock(FastClock):
     """The containers read it from a file."""
 
-    def __init__(self, world, account, queue, folder):
+    def __init__(self, world, containers, queue, folder):
         super().__init__(world)
-        self._account, self._queue, self._folder = account, queue, folder
+        self._containers, self._queue, self._folder = containers, queue, folder
         self._moving = asyncio.Lock()
         (folder / "waiting").mkdir()
         self._publish()
@@ -47,7 +51,7 @@ class SharedClock(FastClock):
 
     async def advance_to(self, then):
         async with self._moving, asyncio.timeout(PATIENCE):
-            await self._account.settled()
+            await self._containers.settled()
             await self._caught_up()  # which for a new worker means that it has started
             if then - JOB_TIME > self._world.now:
                 # Some jobs are kept for the last moment, so that a round finds each worker with one in hand.
@@ -105,10 +109,13 @@ async def site(temporal, folder, image, **sections):
         await queue.start()
         stack.callback(queue.stop)
         run = await stack.enter_async_context(new_run(engine, print))
-        account = ContainerAccount(world, needs, engine, run, mounts, print)
-        stack.push_async_callback(account.settled)
-        clock = SharedClock(world, account, queue, shared)
-        vast = VastServer(world, clock, API_KEY, request_gaps=False, account=account)
+        containers = Containers(engine, run, mounts, print)
+        account = ContainerAccount(world, needs, containers)
+        stack.push_async_callback(containers.settled)
+        clock = SharedClock(world, containers, queue, shared)
+        runpod = UnreliableRunPod(ContainerPods(world, Pools(world), containers), clock, API_KEY)
+        stack.push_async_callback(runpod.aclose)
+        vast = UnreliableVast(world, clock, API_KEY, request_gaps=False, account=account)
         stack.push_async_callback(vast.aclose)
         url = await stack.enter_async_context(listening(*queue.routes))
         key_file, public_key = new_ssh_key(folder)
@@ -117,7 +124,8 @@ async def site(temporal, folder, image, **sections):
             "workload": workload,
             "demand": {"source": "http", "url": f"{url}/demand", "cordon_url": f"{url}/cordon"},
             "vast": {"url": await vast.start(), "request_gaps": False},
+            "runpod": {"url": await runpod.start()},
             "ssh": {"key_file": str(key_file), "timeout": "60s"},
         }
-        simulation = Simulation(world, clock, vast, None, None, None, public_key, config)
+        simulation = Simulation(world, clock, vast, runpod, None, None, None, public_key, config)
         yield Site(await stack.enter_async_context(simulated_fleet(temporal, simulation, sections)), queue)

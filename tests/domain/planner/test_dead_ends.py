@@ -131,5 +131,5 @@ def test_a_hosts_word_that_it_is_busy_yields_to_the_sources_count_in_the_end():
 
 def test_a_models_cap_destroys_nothing_before_a_person_agrees():
     cap = Directive(DirectiveKind.CAP, 0.1, by_model=True)
-    assert not is_calm(fleet(stopped(1), directives=(cap,)))
-    assert is_calm(fleet(stopped(1), directives=(replace(cap, approved=True),)))
+    assert not is_calm(fleet(stopped(1), directives=(cap,)), POLICY)
+    assert is_calm(fleet(stopped(1), directives=(replace(cap, approved=True),)), POLICY)

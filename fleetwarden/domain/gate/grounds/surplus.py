@@ -23,6 +23,8 @@ def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
     if instance.rental.label in spares:
         return Refusal(RefusalCode.ROLLOUT, "a rollout launched it to replace another")
     window = safety.surplus_after if instance.stage is Stage.SERVING else safety.surplus_after_starting
+    if instance.may_have_served and not instance.host.keeps_disk and policy.tuning.stop_idle:
+        window = max(window, safety.long_stopped)  # it cannot spend that time stopped
     if state.demand is None or state.needs_known_since is None:
         return Refusal(RefusalCode.NEEDED, "demand is unknown")
     others = (other for other in state.instances.values() if other.rental.label not in spares)
@@ -62,7 +64,7 @@ def twin_to_keep(state: FleetState, instance: Instance) -> Instance | None:
     twins = [i for i in state.instances.values() if i.rental.label == instance.rental.label and i.staying]
     best = min(twins, key=lambda twin: (twin.stage is not Stage.SERVING, twin.id), default=instance)
     # One launch rents one machine. Serving machines that share a label were labelled by a person.
-    labelled_alike = instance.stage is Stage.SERVING and best.host.machine_id != instance.host.machine_id
+    labelled_alike = instance.stage is Stage.SERVING and best.machine != instance.machine
     return None if best.id == instance.id or labelled_alike else best
 
 

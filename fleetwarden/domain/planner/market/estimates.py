@@ -26,6 +26,8 @@ MOST_REMEMBERED = 2000
 RECENT_STARTUPS = 12
 OVERDUE = 5 * MINUTE  # a late startup is always expected this far ahead
 
+Kind = tuple[str, int, bool]
+
 
 class Appraiser:
     """Estimates from a machine's own track record, else from machines with the same GPU."""
@@ -49,14 +51,13 @@ class Appraiser:
         self._ranked_from: tuple[Sequence[Offer], set[int]] = ((), set())
         self._ranking: list[RankedOffer] = []
         self._blemished: dict[int, TrackRecord] = {}  # the few that `ranked` may have to avoid
-        self._claims: dict[tuple[str, int], list[tuple[float, int]]] = {}  # by GPU: speed and machine
+        self._claims: dict[Kind, list[tuple[float, int]]] = {}  # by GPU: speed and machine
         for machine_id, record in records.items():
             if record.banned or record.failed_at is not None:
                 self._blemished[machine_id] = record
-            comparable = record.dlperf or not self._workload.dlperf
-            if record.rate is not None and comparable:
+            if record.rate is not None:
                 speed = max(record.rate / self._profile_rate(record.ram_gib, record.dlperf), SLOWEST)
-                self._claims.setdefault((record.gpu_name, record.num_gpus), []).append((speed, machine_id))
+                self._claims.setdefault(self._kind(record), []).append((speed, machine_id))
         self._slowness = _usual_slowness(records, policy.workload)
         self._liars: set[int] = set()  # machines that claim far more than two or more others with their GPU
         for claims in self._claims.values():
@@ -66,6 +67,10 @@ class Appraiser:
         self._speeds = {
             gpu: _usual_speed([speed for speed, _ in claims]) for gpu, claims in self._claims.items()
         }
+
+    def _kind(self, of: Host | TrackRecord) -> Kind:
+        """A speed is a share of the profile's rate, which means another thing for a GPU without a score."""
+        return of.gpu_name, of.num_gpus, bool(of.dlperf and self._workload.dlperf)
 
     def rate(self, host: Host) -> float:
         """A machine's own record counts as far as the profile or another machine bears it out."""
@@ -77,11 +82,11 @@ class Appraiser:
         return min(speed * by_profile, max(by_profile, witness.rate if witness else 0.0))
 
     def rate_of_its_kind(self, host: Host) -> float:
-        speed = self._speeds.get((host.gpu_name, host.num_gpus), 1.0)
+        speed = self._speeds.get(self._kind(host), 1.0)
         return speed * self._profile_rate(host.ram_gib, host.dlperf)
 
     def witness(self, host: Host) -> Witness | None:
-        for speed, machine_id in self._claims.get((host.gpu_name, host.num_gpus), ()):
+        for speed, machine_id in self._claims.get(self._kind(host), ()):
             if machine_id != host.machine_id:
                 return Witness(machine_id, round(speed * self._profile_rate(host.ram_gib, host.dlperf), 1))
         return None
@@ -123,9 +128,10 @@ class Appraiser:
 
     def ranked(self, state: FleetState, offers: Sequence[Offer]) -> list[RankedOffer]:
         """The best offer of each machine that we may rent, cheapest per proof first."""
-        taken = {instance.rental.host.machine_id for instance in state.instances.values()}
-        taken.update(self._liars)
-        taken.update([launch.offer.offer.host.machine_id for launch in state.launches])
+        rented = [i.rental.host for i in state.instances.values()] + [
+            x.offer.offer.host for x in state.launches
+        ]
+        taken = {host.machine_id for host in rented if not host.is_anonymous} | self._liars
         per_failure = self._policy.safety.avoid_failed_for
         taken.update([id for id, record in self._blemished.items() if record.avoided(state.now, per_failure)])
         if (offers, taken) != self._ranked_from:

@@ -14,7 +14,7 @@ from fleetwarden.domain.planner.demand.throughput import with_measured_rate
 from fleetwarden.domain.planner.market.estimates import Appraiser
 from fleetwarden.domain.views.machines import standing
 
-UNSEEN = "the fleet searches only the cheapest: raise vast.search_limit, or use `directive offers`"
+UNSEEN = "the fleet searches only the cheapest: raise the search_limit, or use `directive offers`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,7 @@ class MarketRow:
     host_id: int
     download_mbps: float
     download_fee: float  # dollars, once
+    provider: str
     why_not: str = ""
 
 
@@ -79,9 +80,9 @@ def _why_not_the_machine(host: Host, state: FleetState, policy: Policy) -> str:
     if record.banned:
         reason = state.ban_reasons.get(host.machine_id)
         return f"the machine is banned: {reason}" if reason else "the machine is banned"
-    if record.failed_at is not None and record.avoided(state.now, per_failure):
-        left = record.failed_at + per_failure * record.failures - state.now
-        return f"the machine failed, and is avoided for another {rough_duration(left)}"
+    if (left := record.avoided_until(per_failure) - state.now) > 0:
+        what = "a launch there" if record.pooled else "the machine"
+        return f"{what} failed, and is avoided for another {rough_duration(left)}"
     rented = [i.host for i in state.instances.values()] + [x.offer.offer.host for x in state.launches]
     if any(each.machine_id == host.machine_id for each in rented):
         return "the fleet has an instance on this machine already"
@@ -106,6 +107,7 @@ def _row(ranked: RankedOffer, state: FleetState, policy: Policy, why_not: str) -
         host_id=host.host_id,
         download_mbps=host.download_mbps,
         download_fee=download_fee(host, policy),
+        provider=host.provider,
         why_not=why_not,
     )
 

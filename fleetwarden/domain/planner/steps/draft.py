@@ -7,6 +7,7 @@ from dataclasses import replace
 from fleetwarden.domain.events.observations import without_instance
 from fleetwarden.domain.events.rollouts import is_outdated, spare_labels
 from fleetwarden.domain.events.transitions import changed, with_estimates, with_need
+from fleetwarden.domain.gate.accounts import account_refusal
 from fleetwarden.domain.gate.admission import refuse_launch, refuse_start
 from fleetwarden.domain.gate.choice import basis_for
 from fleetwarden.domain.gate.directives import filter_refusal, offer_filter
@@ -15,7 +16,7 @@ from fleetwarden.domain.gate.grounds.operator import is_last_good_one
 from fleetwarden.domain.gate.needs import fleet_minimum, is_free
 from fleetwarden.domain.model.actions import Action, Basis, Call, Ground, Hold, Refusal, RefusalCode
 from fleetwarden.domain.model.instances import AT_REST, Instance, Leaving, Stage, failure_of
-from fleetwarden.domain.model.market import Offer, RankedOffer
+from fleetwarden.domain.model.market import Offer, RankedOffer, still_offered
 from fleetwarden.domain.model.messages import Advice
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState, Launch
@@ -52,6 +53,10 @@ class Draft:
         self.offers = appraiser.ranked(state, offers)
         if state.unsuited or offer_filter(state, policy):
             self.offers = [each for each in self.offers if not filter_refusal(state, each.offer.host, policy)]
+        if state.accounts:
+            self.offers = [
+                each for each in self.offers if not account_refusal(state, each.offer.host, policy)
+            ]
         self.calls: list[Call] = []
         self.launched: list[RankedOffer] = []
         self.unmet = ""
@@ -159,7 +164,7 @@ class Draft:
             terms += ", on a bid" if offer.offer.host.interruptible else ""
             self.calls.append(Call(Action.LAUNCH, offer.offer.id, f"{why}; this offer should add {terms}."))
             self.launched.append(offer)
-            self.offers = [other for other in self.offers if other is not offer]
+            self.offers = list(still_offered(self.offers, offer))
             self.ordered.append(Supply(offer.rate, max(offer.startup, 1.0)))
             self.state = replace(
                 state,
@@ -226,7 +231,8 @@ class Draft:
     def advice(self, not_launching: str) -> Advice:
         shown = self.offers[:SHOWN_OFFERS]
         if self.launched:
-            shown = sorted(shown + self.launched, key=lambda offer: offer.cost_per_proof)
+            by_id = {each.offer.id: each for each in shown + self.launched}
+            shown = sorted(by_id.values(), key=lambda offer: offer.cost_per_proof)
         serving = sum(supply.rate for supply in self._before if not supply.ready_in)
         loading = sum(supply.rate for supply in self._before) - serving
         return Advice(

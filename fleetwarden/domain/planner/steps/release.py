@@ -36,13 +36,13 @@ def release_surplus(draft: Draft) -> None:
         cover = sum([supply.rate for supply in others if starting or not supply.ready_in])
         if len(others) < draft.minimum or cover < needed or _worth_keeping(draft, instance, demand, cover):
             continue
-        in_reserve = _in_reserve(draft, instance)
+        in_reserve = instance.host.keeps_disk and _in_reserve(draft, instance)
         if in_reserve and not instance.has_served:
             continue
         park = in_reserve or (instance.has_served and _worth_parking_for(draft, instance) > SHORTEST_PARKING)
         why = f"The others' {cover:.0f}/hr cover the {needed:.0f}/hr needed"
         gone = draft.remove(instance, Action.STOP if park else Action.DESTROY, why, Ground.SURPLUS)
-        if not (gone or starting or instance.pinned):
+        if not (gone or starting or instance.pinned) and instance.host.keeps_disk:
             return  # better machines do not go while a worse one waits for the gate
 
 
@@ -102,7 +102,7 @@ def _release_order(instance: Instance) -> tuple[bool, float]:
 def _worth_parking_for(draft: Draft, instance: Instance) -> float:
     """How long to keep it stopped: until its disk has cost what a start would likely save over a launch."""
     tuning, host, demand = draft.policy.tuning, instance.host, draft.state.demand
-    if not tuning.stop_idle:
+    if not (tuning.stop_idle and host.keeps_disk):
         return 0.0
     if draft.offers:
         per_job = draft.offers[0].cost_per_proof - running_cost(instance)
