@@ -19,8 +19,9 @@ from fleetwarden.domain.model.directives import Wording
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.worker import WorkerReport
+from fleetwarden.domain.planner.directives import reviewed
 from fleetwarden.errors import InputError, Unavailable
-from fleetwarden.operations.directives import give, reviewed
+from fleetwarden.operations.directives import give
 from fleetwarden.operations.drift import as_the_worker_has_them
 from fleetwarden.operations.instance_access import logs_of
 from fleetwarden.operations.link import FleetLink, find_fleet

@@ -10,8 +10,8 @@ from fleetwarden.domain.events import additions, directives, orders, rollouts
 from fleetwarden.domain.model.actions import Action
 from fleetwarden.domain.model.rollout import RolloutTerms
 from fleetwarden.domain.model.state import Order
+from fleetwarden.domain.planner.directives import reviewed
 from fleetwarden.errors import InputError
-from fleetwarden.operations.directives import reviewed
 from fleetwarden.sim.world.node import Power
 
 HOUR = 3600.0

@@ -13,7 +13,8 @@ from fleetwarden.console import say
 from fleetwarden.domain.directives.description import describe, directive_line
 from fleetwarden.domain.directives.reader import read_directive
 from fleetwarden.domain.model.directives import Directive, Gauge, Wording
-from fleetwarden.operations.directives import give, reviewed
+from fleetwarden.domain.planner.directives import reviewed
+from fleetwarden.operations.directives import give
 from fleetwarden.operations.link import open_fleet, read_fleet
 from fleetwarden.operations.settings import policy_of
 

@@ -140,21 +140,11 @@ def _from(starts: float, wording: Wording, now: float, zone: str) -> Period:
 
 
 def _repeating(directive: Directive, wording: Wording, now: float) -> Directive:
-    first, zone, days = directive.period, directive.zone, read_days(wording.days) if wording.days else ()
-    if first.due is None and first.ends is None:
-        raise InputError('A daily directive needs an end in each day. Give "until" or "for".')
-    if all(map(is_time_of_day, filter(None, (wording.start, wording.at, wording.until)))):
-        # The first day may lack an hour, as summer time begins. A week earlier has it.
-        usual = _period(wording, days_later(now, -7, zone), zone)
-        first = first if _clock_times(first, zone) == _clock_times(usual, zone) else usual
-    if first.due is not None and not wording.start:  # later days get more notice than this one did
-        first = replace(first, starts=days_later(first.due, -1, zone))
+    days = read_days(wording.days) if wording.days else ()
+    first = _pattern(directive.period, wording, now, directive.zone)
     directive = replace(directive, daily=first, days=days)
     if days:
-        begins = first.due or first.starts
-        first = next(each for each in periods(directive, first.starts) if (each.due or each.starts) >= begins)
-        if recurs(plain_words(wording.until)):  # "monday" is the one after a chosen day
-            first = replace(first, ends=read_time_after(wording.until, first.due or first.starts, now, zone))
+        first = _on_a_chosen_day(directive, first, wording.until, now)
         directive = replace(directive, daily=first, period=first)
     for one, following in pairwise(islice(periods(directive, first.starts), 8)):
         if one.ends is not None and one.ends >= (following.due or following.starts):
@@ -162,11 +152,35 @@ def _repeating(directive: Directive, wording: Wording, now: float) -> Directive:
                 'A repeating directive must end before it begins again: "until" is when it ends each time. '
                 "It repeats until it is cancelled."
             )
-    if days and all(map(is_time_of_day, filter(None, (wording.start, wording.at)))):  # one may have begun
-        return replace(
-            directive, period=next(p for p in periods(directive, now) if (p.ends or p.due or 0) > now)
-        )
+    if days and _name_no_day(wording.start, wording.at):  # one may have begun
+        current = next(p for p in periods(directive, now) if (p.ends or p.due or 0) > now)
+        return replace(directive, period=current)
     return directive
+
+
+def _pattern(first: Period, wording: Wording, now: float, zone: str) -> Period:
+    """The period whose times of day repeat."""
+    if first.due is None and first.ends is None:
+        raise InputError('A daily directive needs an end in each day. Give "until" or "for".')
+    if _name_no_day(wording.start, wording.at, wording.until):
+        # The first day may lack an hour, as summer time begins. A week earlier has it.
+        usual = _period(wording, days_later(now, -7, zone), zone)
+        first = first if _clock_times(first, zone) == _clock_times(usual, zone) else usual
+    if first.due is not None and not wording.start:  # later days get more notice than this one did
+        return replace(first, starts=days_later(first.due, -1, zone))
+    return first
+
+
+def _on_a_chosen_day(directive: Directive, pattern: Period, until: str, now: float) -> Period:
+    begins = pattern.due or pattern.starts
+    first = next(each for each in periods(directive, pattern.starts) if (each.due or each.starts) >= begins)
+    if recurs(plain_words(until)):  # "monday" is the one after a chosen day
+        return replace(first, ends=read_time_after(until, first.due or first.starts, now, directive.zone))
+    return first
+
+
+def _name_no_day(*times: str) -> bool:
+    return all(is_time_of_day(text) for text in times if text)
 
 
 def _clock_times(period: Period, zone: str) -> list[time]:

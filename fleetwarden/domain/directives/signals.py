@@ -3,28 +3,17 @@
 import argparse
 import json
 import shlex
+from dataclasses import fields
 from typing import NoReturn
 
 from fleetwarden.domain.model.directives import Wording
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import InputError
 
-# By option, the field of a `Wording`. The first may repeat, and the others need no quotes around spaces.
-_LISTS = {"gpu": "gpus", "country": "countries", "not-country": "not_countries", "not-host": "not_hosts"}
-_TEXTS = {"from": "start", "for": "length"} | {
-    option: option.replace("-", "_")
-    for option in (
-        "at",
-        "until",
-        "zone",
-        "days",
-        "max-price",
-        "min-download",
-        "min-reliability",
-        "above",
-        "below",
-    )
-}
+# Each field of a `Wording` is an option. These have another name there.
+_OPTIONS = {"start": "from", "length": "for"}
+_REPEATED = {"gpus": "gpu", "countries": "country", "not_countries": "not-country", "not_hosts": "not-host"}
+_TEXTS = [each.name for each in fields(Wording) if each.default == "" and each.name != "amount"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,17 +29,19 @@ def read_words(text: str) -> Wording:
     parser.add_argument("kind")
     parser.add_argument("amount", nargs="?", default="")
     parser.add_argument("--daily", action="store_true")
-    for option, name in _LISTS.items():
+    for name, option in _REPEATED.items():
         parser.add_argument(f"--{option}", dest=name, action="append", default=[])
-    for option, name in _TEXTS.items():
-        parser.add_argument(f"--{option}", dest=name, nargs="+", default=[])
+    for name in _TEXTS:  # these need no quotes around spaces
+        parser.add_argument(
+            f"--{_OPTIONS.get(name, name.replace('_', '-'))}", dest=name, nargs="+", default=[]
+        )
     try:
         words = _words_of(json.loads(text)) if text.lstrip().startswith("{") else shlex.split(text)
     except (ValueError, RecursionError) as error:
         parser.error(str(error))
     found = vars(parser.parse_intermixed_args(words))
-    found |= {name: tuple(found[name]) for name in _LISTS.values()}
-    found |= {name: " ".join(found[name]) for name in _TEXTS.values()}
+    found |= {name: tuple(found[name]) for name in _REPEATED}
+    found |= {name: " ".join(found[name]) for name in _TEXTS}
     return Wording(**found)
 
 

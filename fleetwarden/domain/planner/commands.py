@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from fleetwarden.domain.directives.command_line import read_command
 from fleetwarden.domain.directives.description import describe
-from fleetwarden.domain.directives.reader import read_directive
 from fleetwarden.domain.events.commands import obeyed
 from fleetwarden.domain.events.messages import message_named, waiting
 from fleetwarden.domain.model.actions import Action
@@ -16,7 +15,7 @@ from fleetwarden.domain.model.payloads import as_json
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.text import one_line
-from fleetwarden.domain.planner.directives import review
+from fleetwarden.domain.planner.directives import reviewed
 from fleetwarden.errors import InputError
 
 PolicyOf = Callable[[FleetState], Policy]  # it raises InputError for a setting that cannot be
@@ -29,11 +28,12 @@ def request_for(line: str, message: str, state: FleetState, policy_of: PolicyOf)
         for earlier in message_named(state, message).held:
             then, _ = obeyed(then, earlier.command)
         words, meaning = read_command(line)
-        command, remarks, then = _tried(meaning, message, then, policy_of)
+        command, remarks, after = _tried(meaning, message, then, policy_of)
     except InputError as error:
         return replace(request, refusal=f"`{one_line(line, 120)}`: {error}")
     try:
-        after = _tried(meaning, message, state, policy_of)[2]
+        if then is not state:  # at once, it would act without the held commands
+            _, _, after = _tried(meaning, message, state, policy_of)
         waits = not _only_restricts(command, after, policy_of(state), policy_of(after))
     except InputError:
         waits = True
@@ -46,8 +46,8 @@ def _tried(
     """The command, what a person should know of it, and the state after it."""
     command, remarks, policy = meaning, [], policy_of(state)
     if isinstance(command, Wording):
-        new = replace(read_directive(command, state.now, policy.time_zone), by_model=True, message=message)
-        remarks = [f"It is to {describe(new, state.now)}.", *review(state, new, policy)]
+        new, review = reviewed(command, state, policy, state.now, message)
+        remarks = [f"It is to {describe(new, state.now)}.", *review]
         command = Command("add_directive", (as_json(new),))
     after, receipt = obeyed(state, command)
     if receipt.refused or message not in waiting(after):

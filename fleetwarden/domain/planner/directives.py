@@ -15,7 +15,7 @@ from fleetwarden.domain.directives.signals import read_words
 from fleetwarden.domain.events.directives import add_directive
 from fleetwarden.domain.gate.budget import ROUNDING, cap_limit, hourly_budget, spend_after_drains
 from fleetwarden.domain.gate.directives import in_force, lowest_cap, named_filters
-from fleetwarden.domain.model.directives import Directive, DirectiveChanges, DirectiveKind, Period
+from fleetwarden.domain.model.directives import Directive, DirectiveChanges, DirectiveKind, Period, Wording
 from fleetwarden.domain.model.instances import ACTIVE
 from fleetwarden.domain.model.market import Host, Offer
 from fleetwarden.domain.model.policy import Policy
@@ -31,6 +31,16 @@ from fleetwarden.domain.views.figures import gauges
 from fleetwarden.errors import InputError
 
 DAYS_COMPARED = 12
+
+
+def reviewed(
+    wording: Wording, state: FleetState, policy: Policy, now: float, message: str = ""
+) -> tuple[Directive, tuple[str, ...]]:
+    """The directive that these words mean, and its review. With a `message`, they are the model's words."""
+    new = replace(read_directive(wording, now, policy.time_zone), by_model=bool(message), message=message)
+    if new.period.starts <= now:  # the gate goes by the last observation, so it must cover that too
+        new = replace(new, period=replace(new.period, starts=min(new.period.starts, state.now)))
+    return new, review(replace(state, now=now), new, policy)
 
 
 def review(state: FleetState, directive: Directive, policy: Policy) -> tuple[str, ...]:
@@ -230,8 +240,7 @@ def directive_changes(state: FleetState, offers: Sequence[Offer], policy: Policy
         state = replace(state, offers=tuple(best))
     for words in state.directive_requests:
         try:
-            directive = read_directive(read_words(words), state.now, policy.time_zone)
-            remarks = review(state, directive, policy)
+            directive, remarks = reviewed(read_words(words), state, policy, state.now)
             state = add_directive(state, directive)
         except InputError as error:
             answers.append(f'The directive "{one_line(words, 80)}" was refused. {error}')
@@ -270,8 +279,10 @@ def directive_alerts(state: FleetState, policy: Policy) -> Iterator[Alert]:
                 f"`fleetwarden directive cancel {cap.id}` refuses it."
             )
             yield Alert(f"approval:{cap.id}", text, costs_money=cap.period.covers(state.now))
-    for rule in in_force(state, DirectiveKind.ALERT):
-        value = gauges(state).get(rule.gauge)
+    rules = in_force(state, DirectiveKind.ALERT)
+    values = gauges(state) if rules else {}
+    for rule in rules:
+        value = values.get(rule.gauge)
         if value is not None and (value < rule.amount if rule.below else value > rule.amount):
             yield Alert(
                 f"threshold:{rule.id}", f"Directive {rule.id} says to {what(rule)}, and it is {value:g}."
