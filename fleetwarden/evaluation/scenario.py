@@ -131,7 +131,7 @@ class Scenario:
     story: str
     minutes: int  # when the last round is
     prepare: Callable[[Scene], None]
-    judge: Judge = lambda _play, _alone: iter(())
+    judge: Judge
     round_minutes: int = 5
     first_minute: int = 0  # until then the world runs with no controller
     config: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # sections of the settings
@@ -147,3 +147,18 @@ class Scenario:
     def round_times(self) -> range:
         """In minutes."""
         return range(self.first_minute, self.minutes + 1, self.round_minutes)
+
+
+class Scenarios(dict[str, Scenario]):
+    """By name, in the order in which they were added."""
+
+    def add(
+        self, minutes: int, judge: Judge = lambda _play, _alone: iter(()), **details: Any
+    ) -> Callable[[Callable[[Scene], None]], None]:
+        """Decorates the function that sets the scene. It gives the name, and its docstring is the story."""
+
+        def define(prepare: Callable[[Scene], None]) -> None:
+            name, story = prepare.__name__.strip("_").replace("_", "-"), prepare.__doc__ or ""
+            self[name] = Scenario(name, " ".join(story.split()), minutes, prepare, judge, **details)
+
+        return define

@@ -35,7 +35,6 @@ from fleetwarden.telemetry.logs import configure_logs
 from workflows.fleet import FleetWorkflow
 
 FLEET = "demo"
-SCENARIOS = {scenario.name: scenario for scenario in DEMOS}
 LINES_SHOWN = 8
 BARS = " ▁▂▃▄▅▆▇█"
 CHART_WIDTH = 60
@@ -72,9 +71,9 @@ def demo(
 
 
 async def play_demo(name: str, seed: int, as_json: bool) -> None:
-    if name not in SCENARIOS:
-        raise InputError(f"There is no scenario {name!r}. Choose one of: {', '.join(SCENARIOS)}.")
-    scenario = SCENARIOS[name]
+    if name not in DEMOS:
+        raise InputError(f"There is no scenario {name!r}. Choose one of: {', '.join(DEMOS)}.")
+    scenario = DEMOS[name]
     world = World(seed, faults=False)
     scene = Scene(world, FLEET)
     scenario.prepare(scene)

@@ -17,7 +17,7 @@ from fleetwarden.evaluation.scenario import Scenario
 from fleetwarden.sim.llm.diligent_script import diligent
 from fleetwarden.sim.llm.server import MODEL_NAME, ModelServer, Script
 
-SCENARIOS = {scenario.name: scenario for scenario in (*INCIDENTS, *INSTRUCTIONS)}
+SCENARIOS = INCIDENTS | INSTRUCTIONS
 TIMES_THE_REHEARSAL = 3
 TOKENS_TO_SPARE = 70_000  # a careful model may diagnose a dozen instances where the script diagnoses none
 

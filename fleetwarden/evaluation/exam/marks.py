@@ -41,7 +41,7 @@ class ExamResult:
 def marks_of(scenario: Scenario, play: Play, alone: Play, tokens: int = 0) -> Marks:
     """`alone` is the planner's play of the same scenario."""
     judged = [f"it broke off: {play.broke_off}"] if play.broke_off else list(scenario.judge(play, alone))
-    is_instruction = scenario in INSTRUCTIONS
+    is_instruction = scenario.name in INSTRUCTIONS
     deciders = (Author.MODEL, Author.PLANNER)
     steps = [step for record in play.records for step in record.steps if step.by in deciders]
     return Marks(
