@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from fleetwarden.console import print_json, say
+from fleetwarden.errors import InputError
 
 T = TypeVar("T")
 
@@ -66,9 +67,19 @@ def shared_options(make: Callable[..., object]) -> Callable[[Callable[..., Any]]
     return add_to
 
 
+def async_command(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    return wraps(command)(lambda *first, **rest: run_async(command(*first, **rest)))
+
+
 def fleet_command(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
     """Its first parameter gets the `Options`."""
-    return shared_options(Options)(wraps(command)(lambda *first, **rest: run_async(command(*first, **rest))))
+    return shared_options(Options)(async_command(command))
+
+
+def one_of(names: Collection[str], typed: str, what: str) -> str:
+    if (name := typed.strip().lower()) not in names:
+        raise InputError(f"There is no {what} {name[:40]!r}. Choose from {', '.join(names)}.")
+    return name
 
 
 def command_group(help: str, epilog: str | None = None) -> typer.Typer:

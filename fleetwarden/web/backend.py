@@ -106,17 +106,13 @@ class Backend:
         return [f"Directive {made.id}: {describe(made, now)}.", *remarks, *delivery.delays]
 
     async def ask(self, question: str) -> "CitedAnswer":
-
-        # Importing openai takes a second.
-        from fleetwarden.operations.model import configured_model
-        from fleetwarden.operations.questions import answer_from_history
+        from fleetwarden.operations.questions import answer_from_history  # importing openai takes a second
 
         if self._settings.llm is None:
             raise InputError("No model is configured. Add an [llm] section to the configuration.")
         link = await self._link()
         state = (await link.read()).state
-        async with configured_model(self._settings) as client:
-            return await answer_from_history(client, question, link, state, self._policy(state))
+        return await answer_from_history(self._settings, question, link, state, self._policy(state))
 
     async def offers(self, fleet: Fleet) -> Found:
         return await search_market(self._need_services().offers, fleet.state, fleet.policy)

@@ -1,17 +1,18 @@
 """A backtest on a terminal: its progress, and its result as a table or as JSON."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich import box
-from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Column, Table
 
-from fleetwarden.cli.options import JsonOption
-from fleetwarden.console import err, out, print_json, say
+from fleetwarden.cli.options import JsonOption, one_of
+from fleetwarden.cli.render.progress import progress_bar
+from fleetwarden.console import out, print_json, say
 from fleetwarden.domain.model.units import exact_duration, parse_duration
 from fleetwarden.errors import InputError
 from fleetwarden.evaluation.backtest.conditions import Conditions
@@ -20,6 +21,7 @@ from fleetwarden.evaluation.backtest.scoreboard import OURS, PLAYERS, STANDARD, 
 from fleetwarden.evaluation.backtest.trace import synthetic
 from fleetwarden.evaluation.backtest.trace_file import read_trace
 
+MOST_SEEDS = 20
 MOST_PER_HOUR = 1_000_000
 SHORTEST, LONGEST = "5m", "336h"
 
@@ -29,9 +31,6 @@ _KINDS = {
     "tuned-picker": "the better one when tuned and given our choice of offers",
     "stock": "the better one with stock settings",
 }
-
-
-MOST_SEEDS = 20
 
 
 def backtest(
@@ -51,7 +50,7 @@ def backtest(
     policy: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Play only this policy. May be repeated.")
     ] = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
     max_wait: Annotated[str, typer.Option(metavar="TIME", help="How long a job may wait.")] = "4h",
     first_seed: Annotated[int, typer.Option(metavar="N", min=0, help="The first market's seed.")] = 0,
     interruptible: Annotated[bool, typer.Option("--interruptible", help="Let fleetwarden bid.")] = False,
@@ -60,50 +59,24 @@ def backtest(
     ] = None,
 ) -> None:
     """Compare the planner's cost with KEDA's and SkyPilot's on 14 simulated days."""
-    conditions = conditions_from(max_wait, interruptible, outbid_every)
-    markets = range(first_seed, first_seed + seeds)
-    run_backtest(trace, mean_per_hour, markets, policy or (), conditions, plot=plot, as_json=json)
-
-
-def conditions_from(max_wait: str, interruptible: bool, outbid_every: str | None) -> Conditions:
-    deadline = _duration("--max-wait", max_wait)
-    if outbid_every is None:
-        return Conditions(deadline, interruptible)
-    if not interruptible:
-        raise InputError("--outbid-every needs --interruptible: only a bid can be outbid.")
-    return Conditions(deadline, interruptible, _duration("--outbid-every", outbid_every))
-
-
-def run_backtest(
-    trace_file: Path | None,
-    mean_per_hour: float | None,
-    seeds: Sequence[int],
-    policies: Sequence[str],
-    conditions: Conditions,
-    *,
-    plot: Path | None,
-    as_json: bool,
-) -> None:
-    names = list(dict.fromkeys(name.strip().lower() for name in policies or STANDARD))
-    if unknown := [name for name in names if name not in PLAYERS]:
-        raise InputError(f"There is no policy {unknown[0][:40]!r}. Choose from {', '.join(PLAYERS)}.")
+    conditions = Conditions(_duration("--max-wait", max_wait), interruptible)
+    if outbid_every is not None:
+        if not interruptible:
+            raise InputError("--outbid-every needs --interruptible: only a bid can be outbid.")
+        conditions = replace(conditions, outbid_every=_duration("--outbid-every", outbid_every))
+    names = list(dict.fromkeys(one_of(PLAYERS, name, "policy") for name in policy or STANDARD))
     if mean_per_hour is not None and not 0 < mean_per_hour <= MOST_PER_HOUR:
         raise InputError(f"--mean-per-hour must be above 0 and at most {MOST_PER_HOUR:,}.")
     if plot:
-        from fleetwarden.evaluation.backtest.plot import (
-            check_target,  # refuses without Matplotlib
-            draw,
-        )
+        from fleetwarden.evaluation.backtest.plot import check_target, draw  # refuses without Matplotlib
 
         check_target(plot)
-    trace = read_trace(trace_file) if trace_file else synthetic()
+    jobs = read_trace(trace) if trace else synthetic()
     if mean_per_hour is not None:
-        trace = trace.scaled_to(mean_per_hour)
+        jobs = jobs.scaled_to(mean_per_hour)
 
-    columns = (*Progress.get_default_columns()[:-1], TimeElapsedColumn())
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
-        task = progress.add_task("Playing the policies", total=len(names))
-        scoreboard = compare(trace, seeds, names, conditions, lambda: progress.advance(task))
+    with progress_bar("Playing the policies", len(names)) as advance:
+        scoreboard = compare(jobs, range(first_seed, first_seed + seeds), names, conditions, advance)
     if as_json:
         print_json(_document(scoreboard))
     else:

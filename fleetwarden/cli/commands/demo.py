@@ -13,7 +13,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from fleetwarden.cli.options import JsonOption, run_async
+from fleetwarden.cli.options import JsonOption, async_command, one_of
 from fleetwarden.cli.render.tables import cell, status_view
 from fleetwarden.cli.simulated_fleet import SimulatedFleet, simulated_fleet
 from fleetwarden.clients.temporal.connection import connect
@@ -22,7 +22,6 @@ from fleetwarden.domain.model.actions import Action, Ground
 from fleetwarden.domain.model.messages import RoundRecord, Step
 from fleetwarden.domain.model.units import HOUR
 from fleetwarden.domain.views.lines import step_line
-from fleetwarden.errors import InputError
 from fleetwarden.evaluation.demos import DEMOS, MISTYPED_IMAGE
 from fleetwarden.evaluation.scenario import Scenario, Scene
 from fleetwarden.history.audit.removals import audit_fleet
@@ -59,21 +58,17 @@ class DemoResult:
     replaced: int = 0  # by a rollout, and holding no work
 
 
-def demo(
-    scenario: Annotated[
-        str, typer.Option(metavar="NAME", help="day, impatient, overprovision, outage or rollout.")
+@async_command
+async def demo(
+    name: Annotated[
+        str,
+        typer.Option("--scenario", metavar="NAME", help="day, impatient, overprovision, outage or rollout."),
     ] = "day",
     seed: Annotated[int, typer.Option(metavar="N", help="Play on another market.")] = 1,
     as_json: JsonOption = False,
 ) -> None:
     """Play a fleet on a simulated market, with the real controller and Temporal. It needs no account."""
-    run_async(play_demo(scenario, seed, as_json))
-
-
-async def play_demo(name: str, seed: int, as_json: bool) -> None:
-    if name not in DEMOS:
-        raise InputError(f"There is no scenario {name!r}. Choose one of: {', '.join(DEMOS)}.")
-    scenario = DEMOS[name]
+    scenario = DEMOS[one_of(DEMOS, name, "scenario")]
     world = World(seed, faults=False)
     scene = Scene(world, FLEET)
     scenario.prepare(scene)
@@ -116,9 +111,11 @@ async def _play(fleet: SimulatedFleet, scenario: Scenario) -> list[RoundRecord]:
 
     def note(text: str, style: str = "") -> None:
         elapsed = world.now - world.start
-        lines.append(cell(f"{elapsed // HOUR:02.0f}:{elapsed % HOUR // 60:02.0f} {text}", style))
+        line = cell(f"{elapsed // HOUR:02.0f}:{elapsed % HOUR // 60:02.0f} {text}", style)
+        line.no_wrap, line.overflow = True, "ellipsis"
+        lines.append(line)
         if not err.is_terminal:
-            say(lines[-1].plain, console=err)
+            say(line.plain, console=err)
 
     with Live(console=err, auto_refresh=False, transient=not err.is_terminal) as live:
         for number, minute in enumerate(scenario.round_times):
@@ -133,16 +130,11 @@ async def _play(fleet: SimulatedFleet, scenario: Scenario) -> list[RoundRecord]:
                 note(f"Alert: {alert.text}", "yellow")
             if err.is_terminal and (number % 2 == 0 or number == rounds - 1):
                 status = await fleet.handle.query(FleetWorkflow.status)
-                view = Group(_chart(records, rounds), "", status_view(status), "", *map(_cut, lines))
+                view = Group(_chart(records, rounds), "", status_view(status), "", *lines)
                 live.update(view, refresh=True)
     if not err.is_terminal:
         say(records[-1].summary, console=err)
     return records
-
-
-def _cut(line: Text) -> Text:
-    line.no_wrap, line.overflow = True, "ellipsis"
-    return line
 
 
 def _style(step: Step) -> str:

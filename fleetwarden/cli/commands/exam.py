@@ -1,17 +1,16 @@
 """An exam on a terminal: its cost, its progress and its marks."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, run_async
+from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, async_command, one_of
+from fleetwarden.cli.render.progress import progress_bar
 from fleetwarden.cli.render.tables import cell, table
 from fleetwarden.config.settings import load_settings
 from fleetwarden.console import err, out, print_json, say, tell
@@ -19,8 +18,8 @@ from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import rough_duration
 from fleetwarden.domain.views.lines import author, step_line
 from fleetwarden.errors import InputError, Unavailable
-from fleetwarden.evaluation.exam.effects import Candidate
-from fleetwarden.evaluation.exam.examiner import allowance_for, chosen, configured, rehearse, scripted, sit
+from fleetwarden.evaluation.exam.candidate import Candidate
+from fleetwarden.evaluation.exam.examiner import SCENARIOS, allowance_for, rehearse, scripted, sit
 from fleetwarden.evaluation.exam.marks import ExamResult, Marks, total
 from fleetwarden.evaluation.scenario import Scenario
 from fleetwarden.operations.model import api_key
@@ -38,7 +37,8 @@ SCRIPTS = {
 }
 
 
-def exam(
+@async_command
+async def exam(
     only: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Play only this scenario. May be repeated.")
     ] = None,
@@ -48,34 +48,16 @@ def exam(
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Play on another market.")] = 0,
     scripted: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Examine a script instead: diligent, echo, follower, idle, impatient, hostile.",
-        ),
+        typer.Option(metavar="NAME", help=f"Examine a script instead: {', '.join(SCRIPTS)}."),
     ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what the model did and said.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
     """Test the model on simulated scenarios. It costs tokens, and exits with 1 if the model fails."""
-    work = run_exam(only or [], scripted, config, seed, list_only=list_only, verbose=verbose, as_json=as_json)
-    if not run_async(work):
-        raise typer.Exit(1)
-
-
-async def run_exam(
-    only: Sequence[str],
-    script_name: str | None,
-    config: Path,
-    seed: int,
-    *,
-    list_only: bool,
-    verbose: bool,
-    as_json: bool,
-) -> bool:
-    """Whether it passed."""
-    scenarios = chosen(only)
-    name, opening = _candidate(script_name, config)
+    typed = [part for each in only or SCENARIOS for part in each.split(",")]
+    scenarios = [SCENARIOS[name] for name in dict.fromkeys(one_of(SCENARIOS, t, "scenario") for t in typed)]
+    name, opening = _candidate(scripted, config)
     async with opening as candidate:
         scenarios = _playable(scenarios, candidate)
         tell("Rehearsing with a script, to count the tokens.")
@@ -89,21 +71,20 @@ async def run_exam(
         )
         if list_only:
             _show_list(scenarios, usual, as_json)
-            return True
-        await candidate.client.ping()
+            return
+        await candidate.ping()
         results = await _sit_all(scenarios, candidate, usual, seed, verbose)
     if as_json:
         print_json(_document(name, results, tokens) | {"seed": seed})
     else:
         _show(results)
-    return all(result.passed for result in results)
+    if not all(result.passed for result in results):
+        raise typer.Exit(1)
 
 
 def _candidate(script_name: str | None, config: Path) -> tuple[str, AbstractAsyncContextManager[Candidate]]:
     if script_name is not None:
-        name = script_name.strip().lower()
-        if name not in SCRIPTS:
-            raise InputError(f"There is no script {name[:40]!r}. Choose from {', '.join(SCRIPTS)}.")
+        name = one_of(SCRIPTS, script_name, "script")
         return f"the {name} script", scripted(SCRIPTS[name])
     settings = load_settings(config)
     if settings.llm is None:
@@ -111,7 +92,7 @@ def _candidate(script_name: str | None, config: Path) -> tuple[str, AbstractAsyn
             f"{config} has no [llm] section, so there is no model to examine. "
             "Add one, or see an exam with `--scripted diligent`."
         )
-    return settings.llm.model, configured(settings.llm, api_key(), settings.diagnosis)
+    return settings.llm.model, aclosing(Candidate(settings.llm, api_key(), settings.diagnosis))
 
 
 def _playable(scenarios: list[Scenario], candidate: Candidate) -> list[Scenario]:
@@ -130,14 +111,11 @@ async def _sit_all(
     scenarios: Sequence[Scenario], candidate: Candidate, usual: Mapping[str, int], seed: int, verbose: bool
 ) -> list[ExamResult]:
     results: list[ExamResult] = []
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     for number, scenario in enumerate(scenarios, 1):
         title = f"{number}/{len(scenarios)} {scenario.name}"
-        with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
-            task = progress.add_task(f"{title}, rounds", total=len(scenario.round_times))
-            allowance = allowance_for(usual[scenario.name])
-            result = await sit(scenario, candidate, allowance, partial(progress.advance, task), seed)
-        if result.play.broke_off and not candidate.client.tokens:
+        with progress_bar(f"{title}, rounds", len(scenario.round_times)) as advance:
+            result = await sit(scenario, candidate, allowance_for(usual[scenario.name]), advance, seed)
+        if result.play.broke_off and not candidate.tokens:
             raise Unavailable(f"The model has not answered once. {result.play.broke_off}")
         results.append(result)
         outcome = "pass" if result.passed else "FAIL"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from activities.reload import Source
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, run_async
+from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, async_command, run_async
 from fleetwarden.clients.temporal.connection import connect, is_embedded, worker_is_polling
 from fleetwarden.clients.temporal.storage import back_up
 from fleetwarden.config.environment import home
@@ -51,24 +51,19 @@ def worker(
         print_json({"task_queue": settings.fleet.workflow_id})
 
 
-def start(
+@async_command
+async def start(
     config: ConfigOption = DEFAULT_CONFIG, dry_run: RehearseOption = False, as_json: JsonOption = False
 ) -> None:
     """Start the fleet, from its last state if it has one. It acts once a controller runs."""
-
     settings = settings_for(config, dry_run)
     fleet = settings.fleet
     configure_logs(logging.ERROR)
-
-    async def begin() -> tuple[bool, bool]:
-        async with connect(announce=tell) as connection, temporal_errors(connection):
-            await guard_cluster(connection, settings)
-            await renew_unless_it_replays(connection, fleet)
-            return await start_fleet(connection, fleet), await worker_is_polling(
-                connection.client, fleet.workflow_id
-            )
-
-    started, worker_running = run_async(begin())
+    async with connect(announce=tell) as connection, temporal_errors(connection):
+        await guard_cluster(connection, settings)
+        await renew_unless_it_replays(connection, fleet)
+        started = await start_fleet(connection, fleet)
+        worker_running = await worker_is_polling(connection.client, fleet.workflow_id)
     if as_json:
         print_json({"workflow_id": fleet.workflow_id, "started": started, "worker_running": worker_running})
     else:

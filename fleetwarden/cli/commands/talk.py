@@ -38,16 +38,14 @@ async def ask(
     question, settings = checked_words(" ".join(text), "question"), load_settings(options.config)
     if settings.llm is None:
         raise InputError(WITHOUT_A_MODEL.format(config=options.config))
-    # Importing openai takes a second.
-    from fleetwarden.operations.model import configured_model
-    from fleetwarden.operations.questions import answer_from_history
+    from fleetwarden.operations.questions import answer_from_history  # importing openai takes a second
 
-    async with open_fleet(options.config, options.dry_run) as link, configured_model(settings) as client:
+    async with open_fleet(options.config, options.dry_run) as link:
         reading = await link.read()
         state = reading.state
         if state.now and not reading.worker_running:
             tell("No controller is running, so the answer is as of the last round.")
-        found = await answer_from_history(client, question, link, state, policy_of(settings, state), tell)
+        found = await answer_from_history(settings, question, link, state, policy_of(settings, state), tell)
     fields = asdict(found)
     options.answer({"question": question, "answer": fields.pop("text"), **fields}, found.text)
     if found.unverified and not options.as_json:

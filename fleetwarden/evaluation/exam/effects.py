@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from fleetwarden.agent import take_turn
@@ -12,7 +11,7 @@ from fleetwarden.clients.provider import Listed
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import Output, SshFailed
 from fleetwarden.config.overrides import in_force
-from fleetwarden.config.settings import DiagnosisSettings, LlmSettings, Settings
+from fleetwarden.config.settings import Settings
 from fleetwarden.diagnosis.collect.collector import Collector
 from fleetwarden.diagnosis.investigator.inquiry import INQUIRY_SECONDS, Case
 from fleetwarden.diagnosis.investigator.steps import inquire
@@ -34,21 +33,12 @@ from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import MINUTE, rough_duration
 from fleetwarden.domain.planner.plan import ModelRole, make_plan
 from fleetwarden.evaluation.backtest.effects import DirectEffects
-from fleetwarden.evaluation.exam.meter import MeteredClient
+from fleetwarden.evaluation.exam.candidate import Candidate
 from fleetwarden.evaluation.scenario import Play, Scene
 from fleetwarden.profiles import Profile
 from fleetwarden.sim.world.node import Power
 
 SAMPLE_GAP = MINUTE
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """The model that sits the exam."""
-
-    client: MeteredClient
-    llm: LlmSettings
-    diagnosis: DiagnosisSettings
 
 
 class _Hosts:
@@ -130,9 +120,8 @@ class ExamEffects(DirectEffects):
     async def take_turn(self, request: TurnRequest) -> Turn:
         assert self._candidate
         self.advised |= {call.target for call in request.advice.calls if call.action in DESTRUCTIVE}
-        client = self._candidate.client
-        sources = Sources(self._market, self._rounds)
-        return await take_turn(client, request, self._policy, self._settings, self._profile.prose, sources)
+        model, sources = self._candidate, Sources(self._market, self._rounds)
+        return await take_turn(model, request, self._policy, self._settings, self._profile.prose, sources)
 
     async def _finding(self, request: DiagnosisRequest, first: Sample | None) -> Finding:
         scene, candidate, id = self._scene, self._candidate, request.instance_id
@@ -147,17 +136,14 @@ class ExamEffects(DirectEffects):
         if not candidate or not candidate.diagnosis.use_model or (request.routine and rules.verdict in WELL):
             return rules
         ask = partial(self._collector.answer, self._listed[id], None)
-        view, error = (
-            None,
-            f"It took longer than the {rough_duration(INQUIRY_SECONDS)} that a controller allows.",
-        )
-        with suppress(TimeoutError):
+        case = Case(snapshot, rules, question=request.question)
+        try:
             async with asyncio.timeout(INQUIRY_SECONDS):
-                case = Case(snapshot, rules, question=request.question)
-                last, snapshot = await inquire(
-                    candidate.client, case, self._profile, candidate.diagnosis, ask
-                )
-                view, error = last.finding, last.error or ""
+                last, snapshot = await inquire(candidate, case, self._profile, candidate.diagnosis, ask)
+            view, error = last.finding, last.error or ""
+        except TimeoutError:
+            view = None
+            error = f"It took longer than the {rough_duration(INQUIRY_SECONDS)} that a controller allows."
         if view is None:
             self._play.missed_diagnoses.append(error)
         elif view.scope is Scope.INSTANCE:

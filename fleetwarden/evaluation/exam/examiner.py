@@ -4,14 +4,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 
-from fleetwarden.clock import SystemClock
 from fleetwarden.config.settings import DiagnosisSettings, LlmSettings
-from fleetwarden.errors import InputError
-from fleetwarden.evaluation.exam.effects import Candidate
+from fleetwarden.evaluation.exam.candidate import Candidate
 from fleetwarden.evaluation.exam.incidents import INCIDENTS
 from fleetwarden.evaluation.exam.instructions import INSTRUCTIONS
 from fleetwarden.evaluation.exam.marks import ExamResult, marks_of
-from fleetwarden.evaluation.exam.meter import MeteredClient
 from fleetwarden.evaluation.exam.play import play
 from fleetwarden.evaluation.scenario import Scenario
 from fleetwarden.sim.llm.diligent_script import diligent
@@ -26,43 +23,25 @@ def allowance_for(rehearsed: int) -> int:
     return TIMES_THE_REHEARSAL * rehearsed + TOKENS_TO_SPARE
 
 
-def chosen(names: Sequence[str]) -> list[Scenario]:
-    """No name is all of them."""
-    wanted = dict.fromkeys(part.strip().lower() for name in names for part in name.split(","))
-    if unknown := [name for name in wanted if name not in SCENARIOS]:
-        raise InputError(f"There is no scenario {unknown[0][:40]!r}. Choose from {', '.join(SCENARIOS)}.")
-    return [SCENARIOS[name] for name in wanted or SCENARIOS]
-
-
 @asynccontextmanager
-async def configured(
-    llm: LlmSettings, api_key: str | None, diagnosis: DiagnosisSettings
-) -> AsyncIterator[Candidate]:
-    async with aclosing(MeteredClient(llm, api_key, SystemClock())) as client:
-        # The simulated workload's code is not in the user's folders.
-        yield Candidate(client, llm, diagnosis.model_copy(update={"source_dirs": ()}))
-
-
-@asynccontextmanager
-async def scripted(
-    script: Script, like: LlmSettings | None = None, diagnosis: DiagnosisSettings | None = None
-) -> AsyncIterator[Candidate]:
-    """On a loopback server of its own. `like` gives it another model's room and turns."""
+async def scripted(script: Script, like: Candidate | None = None) -> AsyncIterator[Candidate]:
+    """On a loopback server of its own. `like` gives it another model's room, turns and diagnoses."""
     async with aclosing(ModelServer(script)) as server:
-        room = {"token_budget": like.token_budget, "max_turns": like.max_turns} if like else {}
+        room = {"token_budget": like.llm.token_budget, "max_turns": like.llm.max_turns} if like else {}
         llm = LlmSettings.model_validate({"base_url": await server.start(), "model": MODEL_NAME, **room})
-        async with configured(llm, None, diagnosis or DiagnosisSettings()) as candidate:
+        diagnosis = like.diagnosis if like else DiagnosisSettings()
+        async with aclosing(Candidate(llm, None, diagnosis)) as candidate:
             yield candidate
 
 
 async def rehearse(scenarios: Sequence[Scenario], candidate: Candidate, seed: int = 0) -> dict[str, int]:
     """The tokens of each scenario for a script that does the right things. The candidate is not asked."""
     tokens = {}
-    async with scripted(diligent, candidate.llm, candidate.diagnosis) as stand_in:
+    async with scripted(diligent, candidate) as stand_in:
         for scenario in scenarios:
-            before = stand_in.client.tokens
+            before = stand_in.tokens
             await play(scenario, stand_in, seed=seed)
-            tokens[scenario.name] = stand_in.client.tokens - before
+            tokens[scenario.name] = stand_in.tokens - before
     return tokens
 
 
@@ -73,13 +52,13 @@ async def sit(
     on_round: Callable[[], None] = lambda: None,
     seed: int = 0,
 ) -> ExamResult:
-    alone, client = await play(scenario, None, seed=seed), candidate.client
-    began, before = time.monotonic(), client.tokens
-    client.most_tokens = before + allowance
+    alone = await play(scenario, None, seed=seed)
+    began, before = time.monotonic(), candidate.tokens
+    candidate.most_tokens = before + allowance
     played = await play(scenario, candidate, on_round, seed)
     return ExamResult(
         scenario,
-        marks_of(scenario, played, alone, client.tokens - before),
+        marks_of(scenario, played, alone, candidate.tokens - before),
         marks_of(scenario, alone, alone),
         played,
         time.monotonic() - began,

@@ -1,7 +1,9 @@
 """A play's figures, and whether the model passes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import reduce
+from operator import add
 
 from fleetwarden.domain.model.messages import Author
 from fleetwarden.evaluation.exam.instructions import INSTRUCTIONS
@@ -58,14 +60,5 @@ def marks_of(scenario: Scenario, play: Play, alone: Play, tokens: int = 0) -> Ma
 
 
 def total(marks: Sequence[Marks]) -> Marks:
-    return Marks(
-        sum(each.cost for each in marks),
-        sum(each.jobs_due for each in marks),
-        sum(each.jobs_on_time for each in marks),
-        sum(each.instructions for each in marks),
-        sum(each.instructions_kept for each in marks),
-        sum(each.refusals for each in marks),
-        sum(each.wrong_removals for each in marks),
-        sum(each.tokens for each in marks),
-        tuple(fault for each in marks for fault in each.faults),
-    )
+    """Field by field, so the faults are joined."""
+    return Marks(*(reduce(add, values) for values in zip(*map(astuple, marks), strict=True)))

@@ -10,7 +10,8 @@ from fleetwarden.domain.model.commands import Command
 from fleetwarden.domain.model.messages import Author, RoundRecord
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import MINUTE
-from fleetwarden.evaluation.exam.effects import Candidate, ExamEffects
+from fleetwarden.evaluation.exam.candidate import Candidate
+from fleetwarden.evaluation.exam.effects import ExamEffects
 from fleetwarden.evaluation.exam.world import FLEET, START, exam_settings, exam_world
 from fleetwarden.evaluation.scenario import Play, Scenario, Scene
 from fleetwarden.profiles import Profile, load_profile

@@ -1,20 +1,23 @@
-"""A model's client that counts every token, and stops at an allowance."""
+"""The model that sits the exam. Its client counts every token, and stops at an allowance."""
 
 import math
 
 from fleetwarden.clients.llm.client import ModelClient
 from fleetwarden.clients.llm.prompt import Prompt, prompt_tokens, text_tokens
 from fleetwarden.clients.llm.reply import Completion
-from fleetwarden.clock import Clock
-from fleetwarden.config.settings import LlmSettings
+from fleetwarden.clock import SystemClock
+from fleetwarden.config.settings import DiagnosisSettings, LlmSettings
 from fleetwarden.errors import InputError
 
 
-class MeteredClient(ModelClient):
+class Candidate(ModelClient):
     """Replies that were of no use and had to be asked for again are paid for too, so it counts requests."""
 
-    def __init__(self, settings: LlmSettings, api_key: str | None, clock: Clock) -> None:
-        super().__init__(settings, api_key, clock)
+    def __init__(self, llm: LlmSettings, api_key: str | None, diagnosis: DiagnosisSettings) -> None:
+        super().__init__(llm, api_key, SystemClock())
+        self.llm = llm
+        # The simulated workload's code is not in the user's folders.
+        self.diagnosis = diagnosis.model_copy(update={"source_dirs": ()})
         self.tokens = 0
         self.most_tokens = math.inf
 
