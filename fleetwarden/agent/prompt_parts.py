@@ -51,6 +51,13 @@ def whole(heading: str, items: Sequence[Item], room: float) -> PromptPart:
         limit = limit * 7 // 8
 
 
+def share_room(sections: Sequence[PromptPart], room: int) -> None:
+    """Each gets its first few lines before any gets many."""
+    for count in (3, 20, ALL):
+        for section in sections:
+            room = section.grow(count, room)
+
+
 def page(head: str, *sections: PromptPart) -> Message:
     """Of the sections, those that have had room for a line."""
     return Message("user", "\n\n".join([head, *(section.text() for section in sections if section.shown)]))

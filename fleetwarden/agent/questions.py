@@ -7,7 +7,7 @@ from functools import partial
 
 from fleetwarden.agent import facts
 from fleetwarden.agent.lookups import HISTORY, Lookups, Sources
-from fleetwarden.agent.prompt_parts import ALL, PromptPart, page, recalled, whole
+from fleetwarden.agent.prompt_parts import ALL, PromptPart, page, recalled, share_room, whole
 from fleetwarden.clients.llm.client import ModelClient
 from fleetwarden.clients.llm.history import Messages
 from fleetwarden.clients.llm.prompt import Prompt, cut_to_tokens, prompt_tokens, quoted
@@ -100,9 +100,7 @@ def _compose(
         PromptPart("## Best offers", facts.offer_lines(state, None, policy)),
         PromptPart("## Track records", facts.record_lines(state, policy)),
     )
-    for count in (3, 20, ALL):
-        for section in sections:
-            room = section.grow(count, room)
+    share_room(sections, room)
     return Prompt(_SYSTEM, (page(head, *sections), *exchanges, *closing), HISTORY)
 
 

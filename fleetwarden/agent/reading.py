@@ -12,7 +12,7 @@ from pydantic import Field
 
 from fleetwarden.agent import facts
 from fleetwarden.agent.arguments import MessageId, clipped
-from fleetwarden.agent.prompt_parts import ALL, PromptPart, page, recalled, whole
+from fleetwarden.agent.prompt_parts import ALL, PromptPart, page, recalled, share_room, whole
 from fleetwarden.clients.llm.client import ModelClient
 from fleetwarden.clients.llm.prompt import Arguments, Prompt, Tool, prompt_tokens
 from fleetwarden.config.overrides import checked_policy
@@ -92,8 +92,6 @@ def compose(request: TurnRequest, policy: Policy, settings: Settings, budget: in
     changeable = PromptPart("## Settings, for `set`", facts.setting_lines(settings, state))
     offers = PromptPart("## Best offers", facts.offer_lines(state, None, policy))
     machines = PromptPart("## Machines with failures or bans", facts.blemish_lines(state))
-    for count in (3, 20, ALL):
-        for section in (outcomes, directives, standing, instances, changeable, machines, offers):
-            room = section.grow(count, room)
+    share_room((outcomes, directives, standing, instances, changeable, machines, offers), room)
     briefing = page(head, changeable, instances, machines, offers, directives, standing, new, outcomes)
     return Prompt(_SYSTEM, (briefing, *exchanges), (TOOL,))

@@ -9,7 +9,7 @@ from fleetwarden.clock import SystemClock
 from fleetwarden.config.environment import Secrets
 from fleetwarden.config.settings import Settings
 from fleetwarden.diagnosis.collect.questions import answer_from
-from fleetwarden.diagnosis.investigator.inquiry import Case
+from fleetwarden.diagnosis.investigator.inquiry import Case, InquiryStep
 from fleetwarden.diagnosis.investigator.steps import inquire
 from fleetwarden.diagnosis.snapshot import Snapshot
 from fleetwarden.diagnosis.verdict import reconcile
@@ -32,10 +32,18 @@ async def configured_model(settings: Settings) -> AsyncIterator[ModelClient]:
         yield client
 
 
+async def judged_with(
+    client: ModelClient, case: Case, profile: Profile, settings: Settings
+) -> tuple[Finding, InquiryStep]:
+    """Of saved evidence: the reconciled finding, and the model's own last word."""
+    ask = partial(answer_from, case.snapshot)
+    last, snapshot = await inquire(client, case, profile, settings.diagnosis, ask)
+    return reconcile(case.by_rules, last.finding, snapshot, profile), last
+
+
 async def second_opinion(settings: Settings, snapshot: Snapshot, profile: Profile, rules: Finding) -> Finding:
-    case, ask = Case(snapshot, rules), partial(answer_from, snapshot)
     async with configured_model(settings) as client:
-        last, snapshot = await inquire(client, case, profile, settings.diagnosis, ask)
+        finding, last = await judged_with(client, Case(snapshot, rules), profile, settings)
     if last.finding is None:
         raise Unavailable(last.error or "The model gave no verdict.")
-    return reconcile(rules, last.finding, snapshot, profile)
+    return finding

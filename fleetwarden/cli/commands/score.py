@@ -1,7 +1,7 @@
 """`fleetwarden score`: how well the rules, or the rules with a model, judge labelled snapshots."""
 
 from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -12,12 +12,10 @@ from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, ru
 from fleetwarden.config.settings import Settings, load_settings
 from fleetwarden.console import err, out, print_json, say
 from fleetwarden.diagnosis.accuracy import Accuracy, LabelledCase, load_cases, tally
-from fleetwarden.diagnosis.collect.questions import answer_from
 from fleetwarden.diagnosis.investigator.inquiry import Case
-from fleetwarden.diagnosis.investigator.steps import inquire
-from fleetwarden.diagnosis.verdict import by_rules, reconcile
+from fleetwarden.diagnosis.verdict import by_rules
 from fleetwarden.domain.model.health import Finding
-from fleetwarden.operations.model import configured_model
+from fleetwarden.operations.model import configured_model, judged_with
 from fleetwarden.profiles import Profile, load_profile
 
 
@@ -62,14 +60,11 @@ async def _ask_model(
     findings, views = [], []
     async with configured_model(settings) as client:
         for case, profile, rules in zip(cases, profiles, by_rules, strict=True):
-            ask = partial(answer_from, case.snapshot)
-            last, snapshot = await inquire(
-                client, Case(case.snapshot, rules), profile, settings.diagnosis, ask
-            )
+            finding, last = await judged_with(client, Case(case.snapshot, rules), profile, settings)
             view = last.finding
             say(f"{case.name}: the model says {view.verdict if view else 'nothing'}", console=err)
+            findings.append(finding)
             views.append(view)
-            findings.append(reconcile(rules, view, snapshot, profile))
     return findings, views
 
 

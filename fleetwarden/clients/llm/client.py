@@ -70,12 +70,7 @@ class ModelClient:
         self._allowed = ALTERNATIVES if settings.api else (*ALTERNATIVES, "responses")
         # What this server has taught us.
         self._alternatives = {"responses"} if settings.api == "responses" else set[str]()
-        self._budget = settings.token_budget - NUDGE_TOKENS
-
-    @property
-    def budget(self) -> int:
-        """The most tokens in a prompt, as far as this server has shown."""
-        return self._budget
+        self.budget = settings.token_budget - NUDGE_TOKENS  # the most tokens in a prompt
 
     async def aclose(self) -> None:
         await self._openai.close()
@@ -102,7 +97,7 @@ class ModelClient:
                     "Check the server's tool-call parser, or choose a stronger model."
                 )
             results = (Message("tool", "ready", call_id=call.id) for call in reply.calls)
-            messages = (request, *newest_exchanges((reply.message, *results), self._budget))
+            messages = (request, *newest_exchanges((reply.message, *results), self.budget))
             await self.ask(partial(_whatever_the_room, replace(prompt, messages=messages, answer=None)))
         api = " through the Responses API" * ("responses" in self._alternatives)
         note = "; it refuses llm.temperature, which is left out" * ("temperature" in self._alternatives)
@@ -127,7 +122,7 @@ class ModelClient:
             return retries[kind] <= MOST_RETRIES[kind]
 
         while True:
-            prompt = compose(self._budget)
+            prompt = compose(self.budget)
             limit = self._settings.max_output_tokens * (2 if retries["cut off"] else 1)
             try:
                 completion = await self._request(_nudged(prompt, nudge), limit, trying)
@@ -160,11 +155,11 @@ class ModelClient:
 
     def _shrink(self, prompt: Prompt) -> bool:
         """Lowers the budget of this and all later prompts, unless the prompt is as small as they get."""
-        size = min(prompt_tokens(prompt), self._budget)
+        size = min(prompt_tokens(prompt), self.budget)
         if size > LEAST_BUDGET:
-            self._budget = max(LEAST_BUDGET, int(size * SHRINK))
+            self.budget = max(LEAST_BUDGET, int(size * SHRINK))
             _log.warning(
-                "The model server's context is small: prompts are now cut to %d tokens.", self._budget
+                "The model server's context is small: prompts are now cut to %d tokens.", self.budget
             )
         return size > LEAST_BUDGET
 
