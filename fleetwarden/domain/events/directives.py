@@ -53,11 +53,8 @@ def request_directive(state: FleetState, words: Words = "") -> FleetState:
 @command("Directive {id} is cancelled.")
 def cancel_directive(state: FleetState, id: Words = "") -> FleetState:
     gone = directive_named(state, id)
-    return told(without_directive(state, gone), f"The operator cancelled directive {gone.id}.")
-
-
-def without_directive(state: FleetState, gone: Directive) -> FleetState:
-    return replace(state, directives=tuple(each for each in state.directives if each is not gone))
+    others = tuple(each for each in state.directives if each is not gone)
+    return told(replace(state, directives=others), f"The operator cancelled directive {gone.id}.")
 
 
 @command("Approved. Directive {id} may now remove instances.")
