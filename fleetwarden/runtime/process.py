@@ -73,7 +73,9 @@ class _Site:
 
 async def run_worker(settings: Settings, source: Source | None = None) -> None:
     async with _connected(settings, source) as site:
-        await _refuse_or_warn(site, starts_fleet=False)
+        await guard_cluster(site.connection, settings, has_instances=site.trouble.has_instances)
+        await _try_model_of_new_fleet(site)
+        _warn(site.trouble)
         stop = stop_signal()
         await renew_unless_it_replays(site.connection, settings.fleet)
         async with _working(site, stop):
@@ -86,9 +88,15 @@ async def run_fleet(settings: Settings, rounds: int | None, source: Source | Non
     from fleetwarden.runtime.dashboard import beside_worker  # `worker` has no use for aiohttp
 
     async with _connected(settings, source, with_gateway=True) as site:
-        connection = site.connection
+        connection, trouble = site.connection, site.trouble
         client, handle = connection.client, fleet_handle(connection.client, settings.fleet)
-        await _refuse_or_warn(site, starts_fleet=True)
+        await guard_cluster(connection, settings, has_instances=trouble.has_instances)
+        under_way = trouble.has_instances or await execution_status(handle) is WorkflowExecutionStatus.RUNNING
+        # In a new fleet, trouble is most likely a wrong setting. One under way must be watched anyhow.
+        if not under_way and (error := trouble.provider or trouble.demand or trouble.model):
+            raise error
+        await _try_model_of_new_fleet(site)
+        _warn(trouble)
         stop = stop_signal()
         await renew_unless_it_replays(connection, settings.fleet)
         if not await start_fleet(connection, settings.fleet):
@@ -217,22 +225,20 @@ async def _try_services(services: Services) -> _Trouble:
     return _Trouble(*failures, has_instances=bool(ours))
 
 
-async def _refuse_or_warn(site: _Site, *, starts_fleet: bool) -> None:
-    """In a new fleet, trouble is most likely a wrong setting. One under way must be watched anyhow."""
-    client, services, trouble = site.connection.client, site.services, site.trouble
-    await guard_cluster(site.connection, services.settings, has_instances=trouble.has_instances)
-    errors = [error for error in (trouble.provider, trouble.demand, trouble.model) if error]
-    if not trouble.has_instances:
-        handle = fleet_handle(client, services.settings.fleet)
-        status = await execution_status(handle)
-        if errors and starts_fleet and status is not WorkflowExecutionStatus.RUNNING:
-            raise errors[0]
-        if services.model and not trouble.provider:
-            has_played = status and (await recorded_state(client, await handle.fetch_history())).round
-            if not has_played:
-                log.info(await services.model.check())
-    for error in errors:
-        log.warning(str(error))
+async def _try_model_of_new_fleet(site: _Site) -> None:
+    client, model = site.connection.client, site.services.model
+    if model is None or site.trouble.has_instances or site.trouble.provider:
+        return
+    handle = fleet_handle(client, site.services.settings.fleet)
+    known = await execution_status(handle) is not None
+    if not (known and (await recorded_state(client, await handle.fetch_history())).round):
+        log.info(await model.check())
+
+
+def _warn(trouble: _Trouble) -> None:
+    for error in (trouble.provider, trouble.demand, trouble.model):
+        if error:
+            log.warning(str(error))
 
 
 def _greet(connection: Connection, handle: FleetHandle, state: FleetState, pause_with: Path | None) -> None:
