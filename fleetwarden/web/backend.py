@@ -19,8 +19,9 @@ from fleetwarden.domain.model.directives import Wording
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.worker import WorkerReport
+from fleetwarden.domain.planner.directives import reviewed
 from fleetwarden.errors import InputError, Unavailable
-from fleetwarden.operations.directives import give, reviewed
+from fleetwarden.operations.directives import give
 from fleetwarden.operations.drift import as_the_worker_has_them
 from fleetwarden.operations.instance_access import logs_of
 from fleetwarden.operations.link import FleetLink, find_fleet
@@ -105,17 +106,13 @@ class Backend:
         return [f"Directive {made.id}: {describe(made, now)}.", *remarks, *delivery.delays]
 
     async def ask(self, question: str) -> "CitedAnswer":
-
-        # Importing openai takes a second.
-        from fleetwarden.operations.model import configured_model
-        from fleetwarden.operations.questions import answer_from_history
+        from fleetwarden.operations.questions import answer_from_history  # importing openai takes a second
 
         if self._settings.llm is None:
             raise InputError("No model is configured. Add an [llm] section to the configuration.")
         link = await self._link()
         state = (await link.read()).state
-        async with configured_model(self._settings) as client:
-            return await answer_from_history(client, question, link, state, self._policy(state))
+        return await answer_from_history(self._settings, question, link, state, self._policy(state))
 
     async def offers(self, fleet: Fleet) -> Found:
         return await search_market(self._need_services().offers, fleet.state, fleet.policy)
