@@ -1,23 +1,19 @@
 """OpenSSH, for shells and tunnels. It trusts only a key that was just checked against the pin."""
 
-import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fleetwarden.clients.processes import find_program
 from fleetwarden.clients.ssh import KnownHost
 from fleetwarden.config.settings import SshSettings
-from fleetwarden.errors import InputError
 
 
 def open_shell(settings: SshSettings, host: KnownHost, command: Sequence[str]) -> int:
-    if not (program := shutil.which("ssh")):
-        raise InputError("`ssh` is not on the PATH. Install OpenSSH's client.")
     with TemporaryDirectory() as folder:
-        return subprocess.call(
-            [program, *ssh_arguments(settings, host, Path(folder, "known_hosts")), *command]
-        )
+        login = ssh_arguments(settings, host, Path(folder, "known_hosts"))
+        return subprocess.call([find_program("ssh"), *login, *command])
 
 
 def ssh_arguments(settings: SshSettings, host: KnownHost, known_hosts: Path) -> list[str]:

@@ -8,6 +8,17 @@ from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from pydantic import AfterValidator, ValidationInfo
 
+from fleetwarden.errors import InputError
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+SHORTEST_PUBLIC_KEY = 16
+
+
+def check_key_for(host: str, key: str, variable: str) -> None:
+    """For a server of ours that listens on `host`, and lets in whoever has `key`."""
+    if host not in LOOPBACK and len(key) < SHORTEST_PUBLIC_KEY:
+        raise InputError(f"Beyond loopback, {variable} needs at least {SHORTEST_PUBLIC_KEY} characters.")
+
 
 def web_address(url: str) -> str:
     parts = urlsplit(url)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from fleetwarden.config.addresses import LOOPBACK, check_key_for
 from fleetwarden.config.environment import Secrets
 from fleetwarden.config.gateway import GatewaySettings
 from fleetwarden.config.settings import Settings, SshSettings
@@ -14,8 +15,6 @@ from fleetwarden.errors import InputError
 from fleetwarden.profiles import Profile
 
 KEY = "FLEETWARDEN_GATEWAY_KEY"
-SHORTEST_PUBLIC_KEY = 16
-LOOPBACK = ("127.0.0.1", "::1")
 SERVER_KEYS = ("LLAMA_API_KEY", "VLLM_API_KEY")  # a server that was given one lets nobody in without it
 
 
@@ -77,8 +76,7 @@ def _key(gateway: GatewaySettings, secrets: Secrets) -> str:
     key = secrets.fleetwarden_gateway_key.get_secret_value()
     if not re.fullmatch(r"[!-~]+", key):
         raise InputError(f"{KEY} goes into a header, so it must be ASCII text without spaces.")
-    if gateway.host not in LOOPBACK and len(key) < SHORTEST_PUBLIC_KEY:
-        raise InputError(f"Beyond loopback, {KEY} needs at least {SHORTEST_PUBLIC_KEY} characters.")
+    check_key_for(gateway.host, key, KEY)
     return key
 
 

@@ -1,8 +1,6 @@
 """The gateway's processes and their private folder. Both go when the gateway does, even after `kill -9`."""
 
 import asyncio
-import os
-import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,18 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from fleetwarden.errors import InputError
-
 # Its input closes when we end, however that happens. It then ends its whole process group.
 _GUARD = 'read -r _; rm -rf "$0"; kill -9 0'
-_PACKAGES = {"haproxy": "haproxy", "ssh": "openssh-client"}
-
-
-def find_program(name: str) -> str:
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/usr/local/sbin"])
-    if found := shutil.which(name, path=path):
-        return found
-    raise InputError(f"The gateway needs {name}. Install it, as with `apt install {_PACKAGES[name]}`.")
 
 
 @dataclass(slots=True)

@@ -9,11 +9,12 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from fleetwarden.clients.file_lock import locked
+from fleetwarden.clients.processes import find_program, stop_signal
 from fleetwarden.clients.ssh import SshClient
 from fleetwarden.domain.model.demand import Worker
 from fleetwarden.errors import InputError, Unavailable
 from fleetwarden.gateway.blueprint import Blueprint
-from fleetwarden.gateway.children import Children, find_program, guarded
+from fleetwarden.gateway.children import Children, guarded
 from fleetwarden.gateway.counts import Counts
 from fleetwarden.gateway.folder import Folder, Report, Route
 from fleetwarden.gateway.proxy import Proxy, Server, start_proxy
@@ -31,6 +32,7 @@ class Gateway:
     def __init__(self, blueprint: Blueprint, children: Children, proxy: Proxy, ssh: SshClient) -> None:
         self._blueprint, self._children, self._proxy, self._ssh = blueprint, children, proxy, ssh
         self._counts = Counts(time.time())
+        self._routes: Mapping[int, Route] = {}
         self._tunnels: dict[int, Tunnel] = {}
         self._servers: Mapping[int, Server] = {}
         self._fine_at: dict[int, float] = {}
@@ -39,7 +41,15 @@ class Gateway:
         async for ending in self._proxy.endings():
             self._counts.add(ending)
 
-    async def follow(self, routes: Mapping[int, Route]) -> None:
+    async def tick(self, folder: Folder, by_controller: bool) -> None:
+        """A lost list or a full disk does not stop the traffic. The controller sees an old report."""
+        if (listed := folder.routes()) is not None:
+            self._routes = listed
+        with suppress(OSError):
+            await self._follow(self._routes)
+            folder.write_report(await self._report(by_controller))
+
+    async def _follow(self, routes: Mapping[int, Route]) -> None:
         await self._proxy.follow(routes, self._servers)
         for id in self._tunnels.keys() - routes.keys():
             self._tunnels.pop(id).task.cancel()  # requests that have no answer yet move to another instance
@@ -48,7 +58,7 @@ class Gateway:
                 self._tunnels[id] = Tunnel(id, route, self._blueprint, self._children, self._ssh)
             self._tunnels[id].route = route
 
-    async def report(self, by_controller: bool) -> Report:
+    async def _report(self, by_controller: bool) -> Report:
         (servers, in_hand), now, counts = await self._proxy.read(), time.time(), self._counts
         # Requests that wait, or that a frozen server holds, say nothing about the capacity that they need.
         counts.pass_time(now, sum(server.held for server in servers.values() if server.answers))
@@ -79,7 +89,7 @@ class Gateway:
 
 async def serve(blueprint: Blueprint, ready: Callable[[], None], *, by_controller: bool = False) -> None:
     """Until a signal or the folder's `stop` ends it. Requests in hand may then finish, beside a successor."""
-    folder, ssh, stop = Folder(blueprint.fleet), SshClient(blueprint.ssh), asyncio.Event()
+    folder, ssh = Folder(blueprint.fleet), SshClient(blueprint.ssh)
     find_program("ssh")
     async with guarded() as children, sink(children.folder, blueprint.settings.max_body_mb):
         async with AsyncExitStack() as lock:
@@ -87,15 +97,14 @@ async def serve(blueprint: Blueprint, ready: Callable[[], None], *, by_controlle
             proxy = await start_proxy(blueprint, children)
             gateway = Gateway(blueprint, children, proxy, ssh)
             counting = asyncio.create_task(gateway.count())
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            routes = await _tick(gateway, folder, {}, by_controller)
+            stop = stop_signal(signal.SIGHUP)
+            await gateway.tick(folder, by_controller)
             ready()
             while not (stop.is_set() or folder.stop.exists()):
                 await asyncio.sleep(TICK)
                 if counting.done():
                     raise Unavailable(f"HAProxy has ended, with the code {await proxy.process.wait()}.")
-                routes = await _tick(gateway, folder, routes, by_controller)
+                await gateway.tick(folder, by_controller)
             proxy.process.send_signal(signal.SIGUSR1)
             await asyncio.sleep(TICK)  # for it to let go of the port
         stop.clear()
@@ -115,14 +124,3 @@ async def _take(folder: Folder, lock: AsyncExitStack) -> None:
         raise InputError(f"Cannot write to {folder.path}: {error.strerror}. Set FLEETWARDEN_HOME.") from None
     folder.stop.unlink(missing_ok=True)
     folder.report_file.unlink(missing_ok=True)
-
-
-async def _tick(
-    gateway: Gateway, folder: Folder, last: Mapping[int, Route], by_controller: bool
-) -> Mapping[int, Route]:
-    """A lost list or a full disk does not stop the traffic. The controller sees that the report is old."""
-    routes = last if (listed := folder.routes()) is None else listed
-    with suppress(OSError):
-        await gateway.follow(routes)
-        folder.write_report(await gateway.report(by_controller))
-    return routes

@@ -13,10 +13,11 @@ from importlib.resources import files
 
 import jinja2
 
+from fleetwarden.clients.processes import find_program
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import InputError
 from fleetwarden.gateway.blueprint import Blueprint
-from fleetwarden.gateway.children import Children, find_program
+from fleetwarden.gateway.children import Children
 from fleetwarden.gateway.counts import Ending
 from fleetwarden.gateway.folder import Route
 

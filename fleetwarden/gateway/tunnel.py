@@ -5,10 +5,11 @@ import asyncio
 import structlog
 
 from fleetwarden.clients.openssh import ssh_arguments
+from fleetwarden.clients.processes import find_program
 from fleetwarden.clients.ssh import SshClient, SshFailed
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.gateway.blueprint import Blueprint
-from fleetwarden.gateway.children import Children, find_program
+from fleetwarden.gateway.children import Children
 from fleetwarden.gateway.folder import Route
 
 PAUSE = 2.0  # between tries

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from activities.services import model_client, vast_client
 from fleetwarden.clients.notifier import Notifier
+from fleetwarden.clients.processes import find_program
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import SshClient
 from fleetwarden.clients.temporal.connection import connect
@@ -18,7 +19,7 @@ from fleetwarden.demand.source import open_demand_source
 from fleetwarden.domain.model.market import Rental, is_ours
 from fleetwarden.errors import FleetwardenError, InputError
 from fleetwarden.gateway.blueprint import blueprint_of
-from fleetwarden.gateway.children import find_program, guarded
+from fleetwarden.gateway.children import guarded
 from fleetwarden.gateway.folder import Folder
 from fleetwarden.gateway.proxy import start_proxy
 from fleetwarden.profiles import Profile, load_profile

@@ -1,14 +1,11 @@
 """Where the dashboard listens and how one gets in, beside a worker or on its own."""
 
-import asyncio
 import errno
 import os
 import secrets
-import signal
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import structlog
@@ -16,11 +13,13 @@ from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from activities.services import Services
+from fleetwarden.clients.processes import stop_signal
 from fleetwarden.clients.temporal.connection import Connection, connect
 from fleetwarden.clock import SystemClock
+from fleetwarden.config.addresses import LOOPBACK, check_key_for
 from fleetwarden.config.environment import load_secrets
-from fleetwarden.config.settings import load_settings
-from fleetwarden.console import print_json, say, tell
+from fleetwarden.config.settings import Settings
+from fleetwarden.console import tell
 from fleetwarden.errors import InputError
 from fleetwarden.telemetry.logs import configure_logs
 from fleetwarden.web.app import serve
@@ -29,8 +28,6 @@ from fleetwarden.web.backend import Backend
 
 PREFIX = "FLEETWARDEN_DASHBOARD_"
 USUAL_PORT = 8377
-SHORTEST_TOKEN = 16
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 log = structlog.get_logger()
 
@@ -61,10 +58,10 @@ class Served:
         return " ".join([f"The dashboard is at {self.address}", *how, *self.notes])
 
 
-def read_options(chosen: Mapping[str, Any] | None = None) -> DashboardOptions:
-    """`chosen` goes before the environment."""
+def read_options(**chosen: Any) -> DashboardOptions:
+    """What is `chosen` goes before the environment, unless it is None."""
     try:
-        return DashboardOptions(**(chosen or {}))
+        return DashboardOptions(**{name: value for name, value in chosen.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{PREFIX}{str(first['loc'][0]).upper()}: {first['msg']}.") from None
@@ -73,14 +70,12 @@ def read_options(chosen: Mapping[str, Any] | None = None) -> DashboardOptions:
 @asynccontextmanager
 async def serving(backend: Backend, options: DashboardOptions) -> AsyncIterator[Served]:
     own = options.token.get_secret_value().strip() if options.token else ""
-    host, notes = options.host, []
+    access, host, notes = Access(own or secrets.token_urlsafe(24), options.read_only), options.host, []
+    check_key_for(host, access.token, f"{PREFIX}TOKEN")
     if host not in LOOPBACK:
-        if 0 < len(own) < SHORTEST_TOKEN:
-            raise InputError(f"Beyond loopback, {PREFIX}TOKEN needs at least {SHORTEST_TOKEN} characters.")
         notes.append(f"It listens on {host} without TLS, so keep it behind a proxy or on a private network.")
     if options.read_only:
         notes.append("It is read-only.")
-    access = Access(own or secrets.token_urlsafe(24), options.read_only)
     async with AsyncExitStack() as stack:
         for wanted in (USUAL_PORT, 0) if options.port is None else (options.port,):
             try:
@@ -112,8 +107,10 @@ async def beside_worker(connection: Connection, services: Services) -> AsyncIter
         yield served
 
 
-async def serve_alone(config: Path, dry_run: bool, as_json: bool, chosen: Mapping[str, Any]) -> None:
-    settings, options, clock = load_settings(config), read_options(chosen), SystemClock()
+async def serve_alone(
+    settings: Settings, options: DashboardOptions, dry_run: bool, ready: Callable[[Served], None]
+) -> None:
+    clock = SystemClock()
     async with AsyncExitStack() as stack:
         services: Services | InputError
         try:
@@ -126,14 +123,8 @@ async def serve_alone(config: Path, dry_run: bool, as_json: bool, chosen: Mappin
         configure_logs(redact=backend.redact)
         if isinstance(services, InputError):
             log.warning(f"The dashboard cannot show logs or search for offers. {services}")
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        served = await stack.enter_async_context(serving(backend, options))
-        if as_json:
-            print_json({"url": served.address, "read_only": options.read_only})
-        else:
-            say(served.greeting)
+        stop = stop_signal()
+        ready(await stack.enter_async_context(serving(backend, options)))
         await stop.wait()
 
 

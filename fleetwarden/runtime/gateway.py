@@ -1,16 +1,15 @@
 """How `run` looks after the gateway. That is a process apart, so that it outlives the controller."""
 
 import asyncio
-import os
 import subprocess
 import sys
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import structlog
 
 from activities.services import Services
+from fleetwarden.clients.processes import plain_environment, wait_until
 from fleetwarden.domain.model.payloads import adapter
 from fleetwarden.errors import FleetwardenError, InputError, Unavailable
 from fleetwarden.gateway.blueprint import Blueprint, blueprint_of
@@ -19,7 +18,6 @@ from fleetwarden.gateway.folder import Folder
 LOOK_EVERY = 2.0
 RETRY_AFTER = 30.0
 PATIENCE = 60.0  # for a start or a stop
-_PASSED_ON = ("PATH", "HOME", "TMPDIR", "TZ", "PYTHONPATH", "FLEETWARDEN_LOG_FORMAT")
 
 log = structlog.get_logger()
 
@@ -83,15 +81,13 @@ async def keeping_gateway(services: Services) -> AsyncIterator[FleetwardenError 
 async def stop_gateway(folder: Folder) -> None:
     """Returns when it takes no more requests. It may still be finishing those in hand."""
     folder.stop.touch()
-    deadline = time.monotonic() + PATIENCE
-    while folder.is_served() and folder.stop.exists():  # a successor removes that file
-        if time.monotonic() > deadline:
-            raise Unavailable(f"The gateway does not stop. End the process that has {folder.lock} open.")
-        await asyncio.sleep(0.05)
+    # A successor removes that file.
+    if not await wait_until(lambda: not (folder.is_served() and folder.stop.exists()), PATIENCE):
+        raise Unavailable(f"The gateway does not stop. End the process that has {folder.lock} open.")
 
 
 async def _start(blueprint: Blueprint, folder: Folder) -> None:
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    env = plain_environment("PYTHONPATH", "FLEETWARDEN_LOG_FORMAT")
     try:
         folder.make()
         with folder.log.open("ab") as output:
@@ -108,9 +104,7 @@ async def _start(blueprint: Blueprint, folder: Folder) -> None:
             pipe.write(adapter(Blueprint).dump_json(blueprint))
     except OSError as error:
         raise InputError(f"The gateway cannot be started in {folder.path}: {error.strerror}.") from None
-    deadline = time.monotonic() + PATIENCE
-    while not folder.report():
-        if process.poll() is not None or time.monotonic() > deadline:
-            words = folder.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise InputError(f"The gateway did not start. {words}")
-        await asyncio.sleep(0.05)
+    await wait_until(lambda: folder.report() or process.poll() is not None, PATIENCE)
+    if not folder.report():
+        words = folder.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"The gateway did not start. {words}")

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -15,6 +15,7 @@ from temporalio.worker import Interceptor
 from activities.reload import Reloader, Source
 from activities.services import Services
 from fleetwarden.clients.notifier import Notifier
+from fleetwarden.clients.processes import stop_signal
 from fleetwarden.clients.temporal.cli import find_cli
 from fleetwarden.clients.temporal.connection import Connection, connect
 from fleetwarden.clock import SystemClock
@@ -45,17 +46,9 @@ COUNT_ROUNDS_EVERY = 0.1
 LOOK_EVERY = 2.0
 HAND_OVER_TIME = 25.0  # with the activities' own 8 s, within the 45 s that our service files allow
 
+_Failure = FleetwardenError | None
+
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class _Trouble:
-    """What the first try of each service found."""
-
-    provider: FleetwardenError | None
-    demand: FleetwardenError | None
-    model: FleetwardenError | None
-    has_instances: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,49 +57,34 @@ class _Site:
 
     services: Services
     connection: Connection
-    trouble: _Trouble
+    handle: FleetHandle
     tracing: Sequence[Interceptor]
     watchdog: Watchdog
     reloader: Reloader
     hung_up: asyncio.Event
+    stop: asyncio.Event
 
 
-async def run_worker(settings: Settings, source: Source | None = None) -> None:
-    async with _connected(settings, source) as site:
-        await guard_cluster(site.connection, settings, has_instances=site.trouble.has_instances)
-        await _try_model_of_new_fleet(site)
-        _warn(site.trouble)
-        stop = stop_signal()
-        await renew_unless_it_replays(site.connection, settings.fleet)
-        async with _working(site, stop):
-            log.info(f"The controller serves {settings.fleet.workflow_id} on {site.connection.address}.")
-            while not await _stopped_within(stop, LOOK_EVERY):
-                await site.watchdog.look()
+async def run_worker(settings: Settings, source: Source) -> None:
+    async with _prepared(settings, source, runs_fleet=False) as site, _working(site):
+        log.info(f"The controller serves {settings.fleet.workflow_id} on {site.connection.address}.")
+        while not await _stopped_within(site.stop, LOOK_EVERY):
+            await site.watchdog.look()
 
 
-async def run_fleet(settings: Settings, rounds: int | None, source: Source | None = None) -> FleetState:
+async def run_fleet(settings: Settings, rounds: int | None, source: Source) -> FleetState:
     from fleetwarden.runtime.dashboard import beside_worker  # `worker` has no use for aiohttp
 
-    async with _connected(settings, source, with_gateway=True) as site:
-        connection, trouble = site.connection, site.trouble
-        client, handle = connection.client, fleet_handle(connection.client, settings.fleet)
-        await guard_cluster(connection, settings, has_instances=trouble.has_instances)
-        under_way = trouble.has_instances or await execution_status(handle) is WorkflowExecutionStatus.RUNNING
-        # In a new fleet, trouble is most likely a wrong setting. One under way must be watched anyhow.
-        if not under_way and (error := trouble.provider or trouble.demand or trouble.model):
-            raise error
-        await _try_model_of_new_fleet(site)
-        _warn(trouble)
-        stop = stop_signal()
-        await renew_unless_it_replays(connection, settings.fleet)
+    async with _prepared(settings, source, runs_fleet=True) as site:
+        connection, client, handle = site.connection, site.connection.client, site.handle
         if not await start_fleet(connection, settings.fleet):
             await handle.signal(FleetWorkflow.wake)
         # Read before our worker can add to it.
         before = await recorded_state(client, await handle.fetch_history())
         _greet(connection, handle, before, await find_cli(tell) if connection.embedded else None)
-        async with _working(site, stop), beside_worker(connection, site.services):
-            await _until_done(site, None if rounds is None else before.round + rounds, stop)
-            interrupted = stop.is_set()
+        async with _working(site), beside_worker(connection, site.services):
+            await _until_done(site, None if rounds is None else before.round + rounds)
+            interrupted = site.stop.is_set()
         if site.watchdog.mishap:
             raise Unavailable(f"{site.watchdog.mishap} {kind_of('ended').remedy}")
         state = await recorded_state(client, await handle.fetch_history())
@@ -124,18 +102,19 @@ async def guard_cluster(connection: Connection, settings: Settings, *, has_insta
     try:
         warnings = await guard_storage(settings, Secrets())
     except InputError as error:
-        status = await execution_status(fleet_handle(connection.client, settings.fleet))
-        if not has_instances and status is not WorkflowExecutionStatus.RUNNING:
+        if not await _is_under_way(fleet_handle(connection.client, settings.fleet), has_instances):
             raise
         warnings = (str(error),)
     for warning in warnings:
         say(warning, "yellow", console=err)
 
 
+async def _is_under_way(handle: FleetHandle, has_instances: bool) -> bool:
+    return has_instances or await execution_status(handle) is WorkflowExecutionStatus.RUNNING
+
+
 @asynccontextmanager
-async def _connected(
-    settings: Settings, source: Source | None, *, with_gateway: bool = False
-) -> AsyncIterator[_Site]:
+async def _prepared(settings: Settings, source: Source, *, runs_fleet: bool) -> AsyncIterator[_Site]:
     hung_up = asyncio.Event()  # first of all, since SIGHUP would end a worker that is still starting
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     secrets = load_secrets(settings)
@@ -147,15 +126,14 @@ async def _connected(
         notifier = await stack.enter_async_context(
             aclosing(Notifier(settings, secrets.fleetwarden_alert_urls))
         )
-        no_gateway = await stack.enter_async_context(keeping_gateway(services)) if with_gateway else None
-        trouble = await _try_services(services)
-        trouble = replace(trouble, demand=no_gateway or trouble.demand)
-        if isinstance(trouble.provider, AccessDenied):
-            raise trouble.provider
+        no_gateway = await stack.enter_async_context(keeping_gateway(services)) if runs_fleet else None
+        has_instances, no_provider, no_demand, no_model = await _try_services(services)
+        if isinstance(no_provider, AccessDenied):
+            raise no_provider
         try:
             connection = await stack.enter_async_context(connect(announce=tell))
         except FleetwardenError as error:
-            if trouble.has_instances:
+            if has_instances:
                 stamp = home() / f"{settings.fleet.workflow_id}.alerted"
                 await alert_that_it_cannot_start(notifier, str(error), stamp, settings.alerts.repeat)
             raise
@@ -167,13 +145,25 @@ async def _connected(
             await guard_cluster(connection, settings, has_instances=True)
 
         tracing, reloader = stack.enter_context(telemetry()), Reloader(services, source, after_reload)
-        yield _Site(services, connection, trouble, tracing, watchdog, reloader, hung_up)
+        handle = fleet_handle(connection.client, settings.fleet)
+        await guard_cluster(connection, settings, has_instances=has_instances)
+        troubles = list(filter(None, (no_provider, no_gateway or no_demand, no_model)))
+        # In a new fleet, trouble is most likely a wrong setting. One under way must be watched anyhow.
+        if runs_fleet and troubles and not await _is_under_way(handle, has_instances):
+            raise troubles[0]
+        if services.model and not (has_instances or no_provider or await _has_played(connection, handle)):
+            log.info(await services.model.check())
+        for trouble in troubles:
+            log.warning(str(trouble))
+        stop = stop_signal()
+        await renew_unless_it_replays(connection, settings.fleet)
+        yield _Site(services, connection, handle, tracing, watchdog, reloader, hung_up, stop)
 
 
 @asynccontextmanager
-async def _working(site: _Site, stop: asyncio.Event) -> AsyncIterator[None]:
+async def _working(site: _Site) -> AsyncIterator[None]:
     """The worker. Before it leaves it ends the run at a round's edge, unless it is told to stop once more."""
-    services, client = site.services, site.connection.client
+    services, client, stop = site.services, site.connection.client, site.stop
     async with build_worker(
         client, services.settings, services.clock, services, interceptors=site.tracing, reloader=site.reloader
     ):
@@ -183,7 +173,7 @@ async def _working(site: _Site, stop: asyncio.Event) -> AsyncIterator[None]:
         finally:
             reloading.cancel()
         stop.clear()
-        handing = asyncio.create_task(_hand_over(fleet_handle(client, services.settings.fleet)))
+        handing = asyncio.create_task(_hand_over(site.handle))
         handing.add_done_callback(lambda _: stop.set())
         if not await _stopped_within(stop, 1.0):
             log.info(f"Finishing the round, for up to {HAND_OVER_TIME:.0f} s. Interrupt again to leave now.")
@@ -192,12 +182,11 @@ async def _working(site: _Site, stop: asyncio.Event) -> AsyncIterator[None]:
 
 
 async def _reload_on_hangup(site: _Site) -> None:
-    handle = fleet_handle(site.connection.client, site.services.settings.fleet)
     while await site.hung_up.wait():
         site.hung_up.clear()
         if (await site.reloader.reload()).changed:
             with suppress(RPCError):  # then the next round comes on its timer
-                await handle.signal(FleetWorkflow.wake, rpc_timeout=PATIENCE)
+                await site.handle.signal(FleetWorkflow.wake, rpc_timeout=PATIENCE)
 
 
 async def _hand_over(handle: FleetHandle) -> None:
@@ -205,13 +194,14 @@ async def _hand_over(handle: FleetHandle) -> None:
         await hand_over(handle)
 
 
-async def _try_services(services: Services) -> _Trouble:
+async def _try_services(services: Services) -> tuple[bool, _Failure, _Failure, _Failure]:
+    """Whether the fleet has instances, and how the provider, the demand source and the model fail."""
     ours: list[object] = []
 
     async def list_ours() -> None:
         ours.extend((await services.roster.take(()))[0])
 
-    async def failure_of(attempt: Awaitable[object]) -> FleetwardenError | None:
+    async def failure_of(attempt: Awaitable[object]) -> _Failure:
         try:
             await attempt
         except FleetwardenError as error:
@@ -222,23 +212,12 @@ async def _try_services(services: Services) -> _Trouble:
     failures = await asyncio.gather(
         failure_of(list_ours()), failure_of(services.demand.read(())), failure_of(model)
     )
-    return _Trouble(*failures, has_instances=bool(ours))
+    return bool(ours), *failures
 
 
-async def _try_model_of_new_fleet(site: _Site) -> None:
-    client, model = site.connection.client, site.services.model
-    if model is None or site.trouble.has_instances or site.trouble.provider:
-        return
-    handle = fleet_handle(client, site.services.settings.fleet)
+async def _has_played(connection: Connection, handle: FleetHandle) -> bool:
     known = await execution_status(handle) is not None
-    if not (known and (await recorded_state(client, await handle.fetch_history())).round):
-        log.info(await model.check())
-
-
-def _warn(trouble: _Trouble) -> None:
-    for error in (trouble.provider, trouble.demand, trouble.model):
-        if error:
-            log.warning(str(error))
+    return known and (await recorded_state(connection.client, await handle.fetch_history())).round > 0
 
 
 def _greet(connection: Connection, handle: FleetHandle, state: FleetState, pause_with: Path | None) -> None:
@@ -257,27 +236,17 @@ def _greet(connection: Connection, handle: FleetHandle, state: FleetState, pause
         )
 
 
-def stop_signal() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
-
-
-async def _until_done(site: _Site, last_round: int | None, stop: asyncio.Event) -> None:
-    handle = fleet_handle(site.connection.client, site.services.settings.fleet)
-    while not await _stopped_within(stop, COUNT_ROUNDS_EVERY if last_round else LOOK_EVERY):
+async def _until_done(site: _Site, last_round: int | None) -> None:
+    while not await _stopped_within(site.stop, COUNT_ROUNDS_EVERY if last_round else LOOK_EVERY):
         await site.watchdog.look()
         if site.watchdog.ended:
             log.info("The fleet's workflow has ended.")
             return
-        # Temporal may be restarting, and the worker rides that out by itself.
-        with suppress(RPCError, WorkflowQueryFailedError):
-            if (
-                last_round
-                and (await handle.query(FleetWorkflow.status, rpc_timeout=PATIENCE)).round >= last_round
-            ):
-                return
+        if last_round:
+            # Temporal may be restarting, and the worker rides that out by itself.
+            with suppress(RPCError, WorkflowQueryFailedError):
+                if (await site.handle.query(FleetWorkflow.status, rpc_timeout=PATIENCE)).round >= last_round:
+                    return
 
 
 async def _stopped_within(stop: asyncio.Event, seconds: float) -> bool:

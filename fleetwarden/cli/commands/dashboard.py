@@ -4,11 +4,17 @@ from typing import Annotated
 
 import typer
 
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, DryRunOption, JsonOption, run_async
-from fleetwarden.runtime.dashboard import serve_alone
+from fleetwarden.cli.options import (
+    Options,
+    fleet_command,
+)
+from fleetwarden.config.settings import load_settings
+from fleetwarden.runtime.dashboard import Served, read_options, serve_alone
 
 
-def dashboard(
+@fleet_command
+async def dashboard(
+    options: Options,
     port: Annotated[
         int | None,
         typer.Option(min=0, max=65535, metavar="N", help="8377, or any free one if that is taken. 0 is any."),
@@ -19,11 +25,12 @@ def dashboard(
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Show the fleet, and refuse to steer.")
     ] = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-    dry_run: DryRunOption = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Serve the live dashboard. Its token is FLEETWARDEN_DASHBOARD_TOKEN, or random."""
-    given = {"port": port, "host": host, "read_only": read_only or None}
-    chosen = {name: value for name, value in given.items() if value is not None}
-    run_async(serve_alone(config, dry_run, as_json, chosen))
+    settings = load_settings(options.config)
+    chosen = read_options(port=port, host=host, read_only=read_only or None)
+
+    def ready(served: Served) -> None:
+        options.answer({"url": served.address, "read_only": chosen.read_only}, served.greeting)
+
+    await serve_alone(settings, chosen, options.dry_run, ready)

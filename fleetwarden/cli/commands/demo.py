@@ -16,6 +16,7 @@ from rich.text import Text
 from fleetwarden.cli.options import JsonOption, run_async
 from fleetwarden.cli.render.tables import cell, status_view
 from fleetwarden.cli.simulated_fleet import SimulatedFleet, simulated_fleet
+from fleetwarden.clients.processes import stop_signal
 from fleetwarden.clients.temporal.connection import connect
 from fleetwarden.console import err, print_json, say, tell
 from fleetwarden.domain.model.actions import Action, Ground
@@ -27,7 +28,6 @@ from fleetwarden.evaluation.demos import DEMOS, MISTYPED_IMAGE
 from fleetwarden.evaluation.scenario import Scenario, Scene
 from fleetwarden.history.audit.removals import audit_fleet
 from fleetwarden.runtime.dashboard import beside_worker
-from fleetwarden.runtime.process import stop_signal
 from fleetwarden.sim.servers import serve
 from fleetwarden.sim.world.clock import FastClock
 from fleetwarden.sim.world.engine import World

@@ -1,6 +1,5 @@
 """`simulate`: the simulated vast.ai on the real clock, with made-up hosts or with real containers."""
 
-import asyncio
 import signal
 import time
 import uuid
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 import typer
 
 from fleetwarden.cli.options import DEFAULT_CONFIG, JsonOption, run_async
+from fleetwarden.clients.processes import stop_signal
 from fleetwarden.config.demand import DemandSettings
 from fleetwarden.config.settings import Settings, load_settings
 from fleetwarden.config.writer import commented_file, plain_file, write_new
@@ -21,7 +21,6 @@ from fleetwarden.errors import InputError
 from fleetwarden.evaluation.scenario import Scene
 from fleetwarden.profiles import load_profile
 from fleetwarden.providers.launch import host_requirements
-from fleetwarden.runtime.process import stop_signal
 from fleetwarden.sim.containers.account import ContainerAccount
 from fleetwarden.sim.containers.engine import find_engine
 from fleetwarden.sim.containers.image import check_image, gpu_options
@@ -132,8 +131,7 @@ async def serve_containers(
         raise InputError(f"{written} exists, and the simulator did not write it. Rename or remove it.")
     reach = sorted({*reach, *_local_ports(settings.demand)})
     engine = await find_engine(engine_name)
-    stop = stop_signal()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)  # the terminal was closed
+    stop = stop_signal(signal.SIGHUP)  # the terminal was closed
     async with new_run(engine, tell) as run:
         await check_image(engine, run, image)
         gpu = await gpu_options(engine, run, image, tell)

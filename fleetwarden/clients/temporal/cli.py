@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleetwarden.clients.conda import ensure_program
+from fleetwarden.clients.processes import plain_environment
 from fleetwarden.clients.temporal.storage import DATABASE, back_up, written_by
 from fleetwarden.errors import FleetwardenError, InputError
 
@@ -87,6 +88,4 @@ def server_arguments(port: int, ui_port: int, *, fast: bool) -> list[str]:
 
 
 def server_environment() -> dict[str, str]:
-    """A short list of what may pass, since any other variable could be a secret."""
-    kept = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR", "TZ") if name in os.environ}
-    return kept | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    return plain_environment() | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}

@@ -28,6 +28,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from fleetwarden.clients.file_lock import is_locked, is_locked_exclusively, locked
+from fleetwarden.clients.processes import wait_until
 from fleetwarden.clients.temporal.cli import cli_for, server_arguments, server_environment
 from fleetwarden.clients.temporal.runtime import runtime
 from fleetwarden.clients.temporal.storage import (
@@ -190,7 +191,7 @@ class _Server:
                 return
             with suppress(ProcessLookupError):  # it was seen alive a moment ago
                 os.killpg(old.pid, signal.SIGKILL)
-            await _wait_until(lambda: not self._alive() and _is_free(old.port), START_TIMEOUT)
+            await wait_until(lambda: not self._alive() and _is_free(old.port), START_TIMEOUT)
             # The log of the old database would damage a new one.
             for suffix in ("-wal", "-shm") if self._files()[0] != files[0] else ():
                 (self._home / f"{DATABASE}{suffix}").unlink(missing_ok=True)
@@ -267,7 +268,7 @@ class _Server:
             if self._alive():  # so the pid is still the server's
                 with suppress(ProcessLookupError):
                     os.killpg(record.pid, stop_signal)
-            await _wait_until(lambda: not self._alive(), patience)
+            await wait_until(lambda: not self._alive(), patience)
         if not self._alive():
             if self._child:
                 self._child.wait()
@@ -288,12 +289,6 @@ class _Server:
     def _last_words(self) -> str:
         lines = self._log.read_text(errors="replace").strip().splitlines()
         return one_line(lines[-1]) if lines else "it printed nothing"
-
-
-async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.02)
 
 
 async def _answers(record: ServerRecord) -> bool:
