@@ -15,8 +15,9 @@ from fleetwarden.config.comparison import contents_of
 from fleetwarden.config.environment import Secrets
 from fleetwarden.config.overrides import InForce, in_force
 from fleetwarden.config.settings import Settings
+from fleetwarden.demand.base import DemandSource
 from fleetwarden.demand.gateway import GatewayDemand
-from fleetwarden.demand.source import DemandSource, open_demand_source
+from fleetwarden.demand.source import open_demand_source
 from fleetwarden.diagnosis.collect.collector import Collector
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState

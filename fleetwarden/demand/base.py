@@ -1,21 +1,30 @@
-"""What most demand sources share: the login, safe quotes of a server's words, and having no cordons."""
+"""What a demand source is, and what most share: the login, and safe quotes of a server's words."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.config.environment import Secrets
+from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.errors import AccessDenied, InputError
 
 TIMEOUT = 10.0
 
 
-class ReadOnlySource:
-    """A source that can only be read, and keeps no connection between rounds."""
+class DemandSource(ABC):
+    """Calls end in bounded time. They fail with Unavailable or AccessDenied."""
+
+    @abstractmethod
+    async def read(self, instance_ids: Collection[int]) -> Demand:
+        """`instance_ids` are our instances. A failure means unknown demand, never zero."""
 
     async def cordon(self, instance_id: int, cordoned: bool) -> None:
+        """Safe to repeat. Only a later `read` shows that it took hold: the worker may not be there yet."""
         raise AccessDenied('This demand source cannot cordon. "curio" and "http" can.')
 
-    async def aclose(self) -> None:
-        """It holds nothing open."""
+    async def aclose(self) -> None:  # noqa: B027
+        """Most keep no connection between rounds."""
 
 
 def login(secrets: Secrets) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from fleetwarden.clock import Clock
 from fleetwarden.config.demand import CurioSettings
+from fleetwarden.demand.base import DemandSource
 from fleetwarden.demand.curio_database import CurioDatabase
 from fleetwarden.demand.curio_queries import (
     ClusterSnapshot,
@@ -59,7 +60,7 @@ class _Addresses:
         return [address for address, names in self.users().items() if names <= self._our_names]
 
 
-class CurioDemand:
+class CurioDemand(DemandSource):
     def __init__(
         self, settings: CurioSettings, password: SecretStr | None, clock: Clock, *, tunnel: bool = False
     ) -> None:
@@ -106,9 +107,6 @@ class CurioDemand:
 
     async def cordon(self, instance_id: int, cordoned: bool) -> None:
         await self._database.write(partial(set_cordon, name=_name_of(instance_id), cordoned=cordoned))
-
-    async def aclose(self) -> None:
-        """It holds nothing open."""
 
     def _stays_filled(self, market: ProofMarket) -> bool:
         """A big fleet turns the buffer over quickly, so short waits alone do not show that it keeps up."""

@@ -8,7 +8,7 @@ import httpx
 from pydantic import Field, model_validator
 
 from fleetwarden.config.environment import Secrets
-from fleetwarden.demand.endpoint import Amount, Count, DemandEndpoint, JsonObject
+from fleetwarden.demand.endpoint import Amount, Count, JsonObject, WebSource
 from fleetwarden.domain.model.demand import Demand, Worker
 from fleetwarden.errors import AccessDenied
 
@@ -54,24 +54,21 @@ class DemandDocument(JsonObject):
         return Demand(**given)
 
 
-class HttpDemand:
+class HttpDemand(WebSource):
     def __init__(
         self, url: str, cordon_url: str | None, headers: Mapping[str, str], secrets: Secrets
     ) -> None:
+        super().__init__(secrets, headers, url, cordon_url)
         self._url = httpx.URL(url)
         self._cordon_url = httpx.URL(cordon_url) if cordon_url else None
-        self._endpoint = DemandEndpoint(secrets, headers, url, cordon_url)
 
     async def read(self, instance_ids: Collection[int]) -> Demand:
-        document = await self._endpoint.get(self._url, "demand.url", DemandDocument)
-        demand = document.demand(instance_ids, self._endpoint.quote)
+        document = await self.get(self._url, "demand.url", DemandDocument)
+        demand = document.demand(instance_ids, self.quote)
         return replace(demand, can_cordon=self._cordon_url is not None)
 
     async def cordon(self, instance_id: int, cordoned: bool) -> None:
         if self._cordon_url is None:
             raise AccessDenied("The demand source has nowhere to take cordons. Set demand.cordon_url.")
         body = {"instance_id": instance_id, "cordoned": cordoned}
-        await self._endpoint.request("POST", self._cordon_url, "demand.cordon_url", body)
-
-    async def aclose(self) -> None:
-        await self._endpoint.aclose()
+        await self.request("POST", self._cordon_url, "demand.cordon_url", body)

@@ -12,7 +12,7 @@ from fleetwarden.clients.http import ReplyTooLarge, exchange, http_client
 from fleetwarden.clients.redaction import without_secrets
 from fleetwarden.config.demand import VARIABLE
 from fleetwarden.config.environment import Secrets
-from fleetwarden.demand.base import TIMEOUT, login, quote
+from fleetwarden.demand.base import TIMEOUT, DemandSource, login, quote
 from fleetwarden.errors import AccessDenied, InputError, Unavailable
 
 MOST_BYTES = 1_000_000
@@ -60,8 +60,8 @@ def first_problem(error: ValidationError) -> str:
     return f"{place}: {first['msg'].removeprefix('Value error, ')}"
 
 
-class DemandEndpoint:
-    """`setting` names the setting that holds a request's address, for the errors."""
+class WebSource(DemandSource):
+    """A source over HTTP. `setting` names the setting that holds a request's address, for the errors."""
 
     def __init__(self, secrets: Secrets, extra_headers: Mapping[str, str], *urls: str | None) -> None:
         self._secrets = secrets

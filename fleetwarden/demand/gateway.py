@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fleetwarden.clients.provider import SshAddress
 from fleetwarden.config.settings import Settings
-from fleetwarden.demand.source import DemandSource
+from fleetwarden.demand.base import DemandSource
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.instances import ACTIVE
 from fleetwarden.domain.model.state import FleetState
@@ -23,7 +23,7 @@ SLIVER = 0.05  # of an instance. A need for that much is enough to rent one, or 
 CORDON_TRIES, CORDON_PAUSE = 20, 0.1
 
 
-class GatewayDemand:
+class GatewayDemand(DemandSource):
     """If demand.source is another, that gives the target. The gateway still says who holds what."""
 
     def __init__(self, settings: Settings, profile: Profile, source: DemandSource) -> None:

@@ -7,8 +7,7 @@ import httpx
 from pydantic import BaseModel, model_validator
 
 from fleetwarden.config.environment import Secrets
-from fleetwarden.demand.base import ReadOnlySource
-from fleetwarden.demand.endpoint import Amount, DemandEndpoint, JsonObject
+from fleetwarden.demand.endpoint import Amount, JsonObject, WebSource
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.errors import Unavailable
 
@@ -39,19 +38,16 @@ class _QueryReply(JsonObject):
     warnings: tuple[str, ...] = ()
 
 
-class PrometheusDemand(ReadOnlySource):
+class PrometheusDemand(WebSource):
     def __init__(self, url: str, query: str, headers: Mapping[str, str], secrets: Secrets) -> None:
+        super().__init__(secrets, headers, url)
         base = httpx.URL(url)
         path = base.path.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/query"
         self._url = base.copy_with(path=path).copy_set_param("query", query)
-        self._endpoint = DemandEndpoint(secrets, headers, url)
 
     async def read(self, instance_ids: Collection[int]) -> Demand:
-        reply = await self._endpoint.get(self._url, "demand.url and demand.query", _QueryReply)
+        reply = await self.get(self._url, "demand.url and demand.query", _QueryReply)
         if reply.warnings:  # as when a store is down, and the number counts only the others
-            warning = self._endpoint.quote(reply.warnings[0])
+            warning = self.quote(reply.warnings[0])
             raise Unavailable(f"Prometheus's answer may be partial, so it is not used. It warns: {warning}")
         return Demand(target_per_hour=reply.data.value)
-
-    async def aclose(self) -> None:
-        await self._endpoint.aclose()

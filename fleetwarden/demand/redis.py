@@ -11,7 +11,7 @@ from redis.asyncio import Redis
 
 from fleetwarden.clock import Clock
 from fleetwarden.config.environment import Secrets
-from fleetwarden.demand.base import TIMEOUT, ReadOnlySource, login, quote
+from fleetwarden.demand.base import TIMEOUT, DemandSource, login, quote
 from fleetwarden.demand.redis_stream import ConsumerGroup
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.errors import AccessDenied, Unavailable
@@ -22,7 +22,7 @@ UNACKED_SAMPLE = 1000
 RQ_QUEUE = "rq:queue:"
 
 
-class RedisDemand(ReadOnlySource):
+class RedisDemand(DemandSource):
     def __init__(self, url: str, queue: str, group: str | None, secrets: Secrets, clock: Clock) -> None:
         self._url, self._queue, self._secrets = url, queue, secrets
         self._user, self._password = login(secrets)
@@ -80,10 +80,8 @@ def _no_key(key: str) -> str:
 
 async def _lists(redis: Any, queue: str) -> Demand:
     """A plain list, with what Celery keeps beside it."""
-    keys, pipeline = (
-        [queue, *(queue + priority for priority in PRIORITIES)],
-        redis.pipeline(transaction=False),
-    )
+    keys = [queue, *(queue + priority for priority in PRIORITIES)]
+    pipeline = redis.pipeline(transaction=False)
     for key in keys:
         pipeline.type(key)
     lists = [key for key, kind in zip(keys, await pipeline.execute(), strict=True) if kind == "list"]

@@ -1,31 +1,18 @@
 """Where the fleet learns how much work there is, and tells workers to take no more."""
 
 from collections.abc import Collection
-from typing import Protocol
 
 from fleetwarden.clock import Clock
 from fleetwarden.config.demand import DemandSettings
 from fleetwarden.config.environment import Secrets
-from fleetwarden.demand.base import ReadOnlySource
+from fleetwarden.demand.base import DemandSource
 from fleetwarden.demand.document import HttpDemand
 from fleetwarden.demand.prometheus import PrometheusDemand
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.errors import AccessDenied
 
 
-class DemandSource(Protocol):
-    """Calls end in bounded time. They fail with Unavailable or AccessDenied."""
-
-    async def read(self, instance_ids: Collection[int]) -> Demand:
-        """`instance_ids` are our instances. A failure means unknown demand, never zero."""
-
-    async def cordon(self, instance_id: int, cordoned: bool) -> None:
-        """Safe to repeat. Only a later `read` shows that it took hold: the worker may not be there yet."""
-
-    async def aclose(self) -> None: ...
-
-
-class FixedDemand(ReadOnlySource):
+class FixedDemand(DemandSource):
     def __init__(self, target_per_hour: float) -> None:
         self._demand = Demand(target_per_hour=target_per_hour)
 
@@ -33,7 +20,7 @@ class FixedDemand(ReadOnlySource):
         return self._demand
 
 
-class _DryRun:
+class _DryRun(DemandSource):
     """Reads are unchanged, `can_cordon` too, so that a dry run decides as a real one would."""
 
     def __init__(self, source: DemandSource) -> None:

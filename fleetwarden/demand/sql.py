@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from fleetwarden.config.environment import Secrets
 from fleetwarden.demand import postgres
-from fleetwarden.demand.base import ReadOnlySource, login, quote
+from fleetwarden.demand.base import DemandSource, login, quote
 from fleetwarden.demand.document import DemandDocument
 from fleetwarden.demand.endpoint import first_problem
 from fleetwarden.domain.model.demand import Demand
@@ -21,7 +21,7 @@ from fleetwarden.errors import AccessDenied, FleetwardenError, Unavailable
 EXAMPLE = "SELECT count(*) AS pending FROM jobs"
 
 
-class SqlDemand(ReadOnlySource):
+class SqlDemand(DemandSource):
     def __init__(self, url: str, query: str, secrets: Secrets) -> None:
         self._url, self._query, self._secrets = url, query, secrets
         self._quote = partial(quote, secrets=secrets)

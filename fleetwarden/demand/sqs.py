@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from fleetwarden.clients.http import keep_from_proxy
 from fleetwarden.config.environment import Secrets
-from fleetwarden.demand.base import TIMEOUT, ReadOnlySource, login, quote
+from fleetwarden.demand.base import TIMEOUT, DemandSource, login, quote
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.errors import AccessDenied, InputError, Unavailable
 
@@ -38,7 +38,7 @@ def region_of(host: str) -> str | None:
     return region[0] if (region := _REGION.search(host)) else None
 
 
-class SqsDemand(ReadOnlySource):
+class SqsDemand(DemandSource):
     def __init__(self, url: str, secrets: Secrets) -> None:
         self._url, self._secrets = url, secrets
         self._key_id, self._key = login(secrets)

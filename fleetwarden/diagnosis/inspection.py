@@ -11,7 +11,6 @@ from fleetwarden.diagnosis.snapshot import LONGEST_LINE, Sample
 from fleetwarden.domain.model.health import ENDING, Probe
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.profiles import COMMAND
-from fleetwarden.profiles.review import profile_warnings
 from fleetwarden.profiles.schema import NEVER, Profile
 
 SETTLED = 2  # seconds. Younger processes are mostly those of the look itself
@@ -66,7 +65,7 @@ def inspect_instance(sample: Sample, survey: Survey, profile: Profile) -> Inspec
     starting = not reading.serving and profile.phase(sample.phase_file) is not None
     expects_processes = bool(table) and reading.drain not in ENDING
     problems = (
-        *profile_warnings(profile),
+        *profile.warnings,
         *_host_problems(sample, survey, profile),
         *_log_problems(sample, survey, profile, starting),
         *_process_problems(unmatched, reading.phase, profile, starting, listed=expects_processes),

@@ -23,7 +23,6 @@ from fleetwarden.gateway.children import guarded
 from fleetwarden.gateway.folder import Folder
 from fleetwarden.gateway.proxy import start_proxy
 from fleetwarden.profiles import Profile, load_profile
-from fleetwarden.profiles.review import profile_warnings
 from fleetwarden.providers.launch import host_requirements, launch_spec, startup_script
 from fleetwarden.providers.other_instances import described, others_line
 from fleetwarden.providers.vast import VastClient
@@ -136,7 +135,7 @@ async def check_workload(settings: Settings, secrets: Secrets) -> Passed:
     spec = launch_spec(settings, profile, secrets, watched=True)
     _check_requirements(settings.workload, profile, secrets)
     detail = f"profile {profile.name}, {spec.disk_gb} GB of disk, image {spec.image} (not pulled)"
-    warnings = (*profile_warnings(profile), *_no_rate(settings, profile), *_unused_logs(settings, profile))
+    warnings = (*profile.warnings, *_no_rate(settings, profile), *_unused_logs(settings, profile))
     return Passed(detail, warnings)
 
 

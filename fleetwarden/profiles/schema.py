@@ -204,6 +204,13 @@ class Profile(Section):
     def any_progress(self) -> re.Pattern[str]:
         return _compile(0, [phase.progress.pattern for phase in self.phases if phase.progress is not NEVER])
 
+    @property
+    def warnings(self) -> list[str]:
+        """What a valid profile may still get wrong, as far as the file alone shows it."""
+        if not self.status.url and (self.status.completed is not NEVER or self.status.busy is not NEVER):
+            return ["The patterns under [status] can never match, because status.url is not set."]
+        return []
+
     def phase(self, name: str | None) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == name), None)
 

@@ -13,7 +13,7 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError
 
 from fleetwarden.clients.notifier import Notifier
-from fleetwarden.clients.temporal.connection import Connection
+from fleetwarden.clients.temporal.connection import Connection, has_step_under_way
 from fleetwarden.clients.temporal.storage import database_trouble, disk_trouble, storage_trouble
 from fleetwarden.config.settings import FleetSettings
 from fleetwarden.domain.alerts.kinds import with_remedy
@@ -129,16 +129,12 @@ class Watchdog:
         if self._is_late():  # `set` may have made the rounds rarer
             history = await self._handle.fetch_history()
             self._interval = (await control.recorded_state(self._connection.client, history)).interval
-        under_way = (
-            pending.pending_activities
-            or pending.pending_children
-            or pending.HasField("pending_workflow_task")
-        )
+        under_way = has_step_under_way(seen)
         if self._is_late() and not under_way:  # its timer was set while the server's clock was ahead
             await self._handle.signal(FleetWorkflow.wake, rpc_timeout=PATIENCE)
             self._alive_at = self._woken_at = time.monotonic()
         if self._home and pending.pending_workflow_task.attempt <= 1:
-            await self._remember(under_way=bool(under_way))
+            await self._remember(under_way=under_way)
 
     def _late_timer(self) -> str | None:
         if time.monotonic() - self._woken_at > 2 * self._longest_silence():

@@ -40,10 +40,9 @@ def configure_logs(level: int = logging.INFO, redact: Callable[[str], str] = str
         formatter(foreign_pre_chain=shared, processors=[formatter.remove_processors_meta, harmless, renderer])
     )
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
-    structlog.configure(
-        processors=[*shared, formatter.wrap_for_formatter],
-        logger_factory=lambda *_: _our_logger(level),
-    )
+    ours = logging.getLogger("fleetwarden")
+    ours.setLevel(level)
+    structlog.configure(processors=[*shared, formatter.wrap_for_formatter], logger_factory=lambda *_: ours)
 
 
 def _name_the_author(_: object, __: str, event: EventDict) -> EventDict:
@@ -57,9 +56,3 @@ def _add_trace_ids(_: object, __: str, event: EventDict) -> EventDict:
             trace_id=trace.format_trace_id(span.trace_id), span_id=trace.format_span_id(span.span_id)
         )
     return event
-
-
-def _our_logger(level: int) -> logging.Logger:
-    logger = logging.getLogger("fleetwarden")
-    logger.setLevel(level)
-    return logger

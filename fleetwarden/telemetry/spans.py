@@ -104,13 +104,11 @@ class _FromWorkflow(worker.WorkflowOutboundInterceptor):
         self._tracer = tracer
 
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
-        if parent := _parent.get():
-            input.headers = {**input.headers, **_to_headers(parent)}
+        input.headers = _with_parent(input.headers, _parent.get())
         return super().start_activity(input)
 
     def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
-        if parent := _parent.get():
-            input.headers = {**input.headers, **_to_headers(parent)}
+        input.headers = _with_parent(input.headers, _parent.get())
         return super().start_local_activity(input)
 
     async def start_child_workflow(
@@ -120,7 +118,7 @@ class _FromWorkflow(worker.WorkflowOutboundInterceptor):
         if (parent := _parent.get()) is None:
             return await super().start_child_workflow(input)
         ids = SpanContext(parent.trace_id, _hashed(input.id, 8), False, parent.trace_flags)
-        input.headers = {**input.headers, **_to_headers(ids)}
+        input.headers = _with_parent(input.headers, ids)
         began_ns = workflow.time_ns()
         child = await super().start_child_workflow(input)
         where = _where(child.id, child.first_execution_run_id)
@@ -170,10 +168,10 @@ def _under(parent: SpanContext | None) -> Context:
     return trace.set_span_in_context(NonRecordingSpan(parent), Context()) if parent else Context()
 
 
-def _to_headers(ids: SpanContext) -> dict[str, Payload]:
+def _with_parent(headers: Mapping[str, Payload], parent: SpanContext | None) -> Mapping[str, Payload]:
     carrier: dict[str, str] = {}
-    _W3C.inject(carrier, _under(ids))
-    return {HEADER: PayloadConverter.default.to_payload(carrier[HEADER])}
+    _W3C.inject(carrier, _under(parent))  # nothing, without a parent
+    return {**headers, **{name: PayloadConverter.default.to_payload(text) for name, text in carrier.items()}}
 
 
 def _from_headers(headers: Mapping[str, Payload]) -> SpanContext | None:

@@ -16,7 +16,7 @@ from fleetwarden.web.auth import HEADERS, Access, is_foreign
 from fleetwarden.web.backend import Backend
 from fleetwarden.web.confirmations import Confirmation
 from fleetwarden.web.forms import why_not
-from fleetwarden.web.jinja import STATIC, environment, zone_or_utc
+from fleetwarden.web.jinja import STATIC, environment
 from fleetwarden.web.live import Feed, explained, is_late
 from fleetwarden.web.pages.values import SPANS, Pages, Values
 from fleetwarden.web.receipts import ACTIONS, Steering
@@ -115,7 +115,7 @@ class _Dashboard:
                 "trouble": feed.trouble,
                 "late": is_late(fleet, now),
                 "now": now,
-                "zone": zone_or_utc(fleet.policy.time_zone),
+                "zone": fleet.zone,
                 "unit": fleet.policy.workload.unit,
                 "spans": [(span, span) for span in SPANS],
                 "query": request.query,

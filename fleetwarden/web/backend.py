@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
 from typing import TYPE_CHECKING
 
 from activities.services import Services
@@ -15,6 +16,7 @@ from fleetwarden.config.environment import Secrets
 from fleetwarden.config.overrides import digest, in_force
 from fleetwarden.config.settings import Settings
 from fleetwarden.domain.directives.description import describe
+from fleetwarden.domain.directives.times import zone_named
 from fleetwarden.domain.model.directives import Wording
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
@@ -44,6 +46,13 @@ class Fleet:
     worker_running: bool = True
     has_model: bool = False
     image: str = ""  # of the launch settings in force. Empty if our file and the controller disagree
+
+    @property
+    def zone(self) -> tzinfo:
+        try:
+            return zone_named(self.policy.time_zone)
+        except InputError:
+            return UTC
 
 
 @dataclass(frozen=True, slots=True)

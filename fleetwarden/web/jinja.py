@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from functools import lru_cache
 from pathlib import Path
 from zlib import crc32
@@ -12,12 +12,10 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from fleetwarden.domain.directives.description import describe
-from fleetwarden.domain.directives.times import zone_named
 from fleetwarden.domain.events.orders import LONGEST_FEEDBACK, LONGEST_REASON, called_off_by_a_pin
 from fleetwarden.domain.model.text import printable
 from fleetwarden.domain.model.units import DAY, rough_duration
 from fleetwarden.domain.views.lines import subject
-from fleetwarden.errors import InputError
 from fleetwarden.history.costs import words
 from fleetwarden.web.prose import in_page_words
 
@@ -71,13 +69,6 @@ def showing(row: Markup, typed: str) -> bool:
     """Whether each typed word begins a word that the row shows. So "proven" does not find "unproven"."""
     text = Markup(row.replace(Markup("<"), Markup(" <"))).striptags() if typed else ""
     return all(re.search(rf"(?<![^\W_]){re.escape(word)}", text, re.IGNORECASE) for word in typed.split())
-
-
-def zone_or_utc(name: str) -> tzinfo:
-    try:
-        return zone_named(name)
-    except InputError:
-        return UTC
 
 
 def duration(seconds: float) -> str:

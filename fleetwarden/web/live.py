@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import structlog
-from temporalio.client import Client
 from temporalio.service import RPCError
 
-from fleetwarden.clients.temporal.connection import worker_is_polling
+from fleetwarden.clients.temporal.connection import has_step_under_way, worker_is_polling
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.errors import FleetwardenError
@@ -68,15 +67,6 @@ def explained(error: Exception) -> str:
 
 def is_late(fleet: Fleet, now: float) -> bool:
     return 0 < fleet.state.now < now - 2 * fleet.state.interval - 2 * MINUTE
-
-
-async def _progress_of(client: Client, workflow_id: str) -> tuple[tuple[str, int], bool]:
-    """How far the workflow's history has come, and whether a step is under way."""
-    async with asyncio.timeout(READ_TIMEOUT):
-        described = await client.get_workflow_handle(workflow_id).describe()
-    raw = described.raw_description
-    busy = bool(raw.pending_activities or raw.pending_children) or raw.HasField("pending_workflow_task")
-    return (described.run_id, described.history_length), busy
 
 
 class Feed:
@@ -194,9 +184,10 @@ class Feed:
         while not self._is_idle() and self.fleet.workflow_id == workflow_id:
             past.raise_failure()
             await past.catch_up(self.fleet)
-            progress, busy = await _progress_of(client, workflow_id)
-            now = time.monotonic()
-            if busy and self.fleet.worker_running and now < turn_at + RIGHT_OF_WAY:
+            async with asyncio.timeout(READ_TIMEOUT):
+                described = await client.get_workflow_handle(workflow_id).describe()
+            progress, now = (described.run_id, described.history_length), time.monotonic()
+            if has_step_under_way(described) and self.fleet.worker_running and now < turn_at + RIGHT_OF_WAY:
                 self._turn.clear()
             else:
                 self._turn.set()

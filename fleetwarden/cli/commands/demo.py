@@ -98,10 +98,9 @@ async def play_demo(name: str, seed: int, as_json: bool) -> None:
             if sys.stdin.isatty() and sys.stdout.isatty():
                 stop = stop_signal()
                 await fleet.handle.signal(FleetWorkflow.pause)
-                page = f"{connection.ui_url}/namespaces/default/workflows/{fleet.handle.id}"
                 if dashboard:
                     say(f"\n{dashboard.greeting}")
-                say(f"\nEvery decision is in Temporal's UI: {page}")
+                say(f"\nEvery decision is in Temporal's UI: {connection.ui_page(fleet.handle.id)}")
                 say("Ctrl-C ends the demo and deletes its data.")
                 await stop.wait()
 

@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, DryRunOption, JsonOption, run_async
+from fleetwarden.cli.options import (
+    Options,
+    fleet_command,
+)
 from fleetwarden.cli.render.tables import finding_view
 from fleetwarden.config.settings import load_settings
 from fleetwarden.console import out, print_json, tell
@@ -18,7 +21,9 @@ from fleetwarden.operations.live_diagnosis import diagnose_live
 from fleetwarden.profiles import built_in_names, load_profile
 
 
-def diagnose(
+@fleet_command
+async def diagnose(
+    options: Options,
     instance_id: Annotated[int | None, typer.Argument(metavar="ID", help="An instance of the fleet.")] = None,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also save the evidence, as a snapshot.")
@@ -28,9 +33,6 @@ def diagnose(
         str | None,
         typer.Option(metavar="NAME", help="With --snapshot: use this profile, not its own."),
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    dry_run: DryRunOption = False,
-    as_json: JsonOption = False,
     model: Annotated[
         bool | None,
         typer.Option(help="With --snapshot: also ask the model. By default it is asked if there is one."),
@@ -38,19 +40,18 @@ def diagnose(
 ) -> None:
     """Find out whether an instance has failed, and why. Nothing is removed."""
     if snapshot is not None and instance_id is None and save is None:
-        finding = _judge_saved(snapshot, profile, config, model)
+        finding = await _judge_saved(snapshot, profile, options.config, model)
     elif instance_id is not None and snapshot is None:
-        finding = run_async(diagnose_live(config, dry_run, instance_id, save))
+        finding = await diagnose_live(options.config, options.dry_run, instance_id, save)
     else:
         raise InputError("Give an instance's id, with --save if you like, or else --snapshot FILE.")
-    if as_json:
+    if options.as_json:
         print_json(asdict(finding) | {"may_destroy": finding.may_destroy})
     else:
         out.print(finding_view(finding))
 
 
-def _judge_saved(path: Path, profile: str | None, config: Path, model: bool | None) -> Finding:
-
+async def _judge_saved(path: Path, profile: str | None, config: Path, model: bool | None) -> Finding:
     evidence = load_snapshot(path)
     if profile is None and evidence.profile not in (None, *built_in_names()):
         raise InputError(
@@ -65,7 +66,7 @@ def _judge_saved(path: Path, profile: str | None, config: Path, model: bool | No
         if model or (settings.llm and settings.diagnosis.use_model):
             from fleetwarden.operations.model import second_opinion  # importing openai takes a second
 
-            return run_async(second_opinion(settings, evidence, workload, finding))
+            return await second_opinion(settings, evidence, workload, finding)
     except FleetwardenError as error:
         if model:
             raise

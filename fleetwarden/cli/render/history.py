@@ -38,9 +38,7 @@ class Links:
     """Into Temporal's UI. Where its address is not known, the command that shows the same."""
 
     def __init__(self, link: FleetLink) -> None:
-        self._ui_url = link.connection.ui_url
-        self._namespace = link.connection.client.namespace
-        self._fleet = link.fleet.workflow_id
+        self._connection, self._fleet = link.connection, link.fleet.workflow_id
 
     def run(self, run_id: str) -> str:
         return self._to(self._fleet, run_id)
@@ -50,10 +48,9 @@ class Links:
         return self._to(child, moment.diagnosis_run_id) if child and moment.diagnosis_run_id else None
 
     def _to(self, workflow_id: str, run_id: str) -> str:
-        namespace, workflow, run = (quote(part, safe="") for part in (self._namespace, workflow_id, run_id))
-        if self._ui_url is None:
-            return f"temporal workflow show -n {namespace} -w {workflow} -r {run}"
-        return f"{self._ui_url}/namespaces/{namespace}/workflows/{workflow}/{run}/history"
+        names = (self._connection.client.namespace, workflow_id, run_id)
+        command = "temporal workflow show -n {} -w {} -r {}".format(*(quote(name, safe="") for name in names))
+        return self._connection.ui_page(workflow_id, run_id) or command
 
 
 def show_decisions(decisions: Sequence[Decision], runs_lost: bool) -> None:

@@ -3,18 +3,19 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
-from temporalio.client import Client, Interceptor, Plugin
+from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -47,26 +48,26 @@ class Connection:
     embedded: bool
     searchable: bool  # our search attributes exist. A workflow that sets a missing one gets stuck
 
+    def ui_page(self, workflow_id: str, run_id: str = "") -> str:
+        """Empty where the address of Temporal's UI is not known."""
+        run = (run_id, "history") if run_id else ()
+        path = ("namespaces", self.client.namespace, "workflows", workflow_id, *run)
+        return "/".join([self.ui_url, *(quote(part, safe="") for part in path)]) if self.ui_url else ""
+
 
 @asynccontextmanager
 async def connect(
-    *,
-    announce: Callable[[str], None],
-    home: Path | None = None,
-    fast: bool = False,
-    plugins: Sequence[Plugin] = (),
-    interceptors: Sequence[Interceptor] = (),
+    *, announce: Callable[[str], None], home: Path | None = None, fast: bool = False
 ) -> AsyncIterator[Connection]:
     """An explicit `home` always means an embedded server there. `fast` tunes it for simulations."""
-    options: dict[str, Any] = {"plugins": plugins, "interceptors": interceptors}
     ui_url = None if home else os.environ.get("FLEETWARDEN_UI_URL", "").strip().rstrip("/") or None
     if home is None and (remote := _remote_options()):
-        client = await _open(remote | options)
+        client = await _open(remote)
         searchable = await _register_search_attributes(client)
         yield Connection(client, remote["target_host"], ui_url, embedded=False, searchable=searchable)
         return
     async with embedded_server(home or environment.home(), announce, fast=fast) as server:
-        client = await _open_embedded({"target_host": server.address} | options)
+        client = await _open_embedded({"target_host": server.address})
         yield Connection(client, server.address, ui_url or server.ui_url, embedded=True, searchable=True)
 
 
@@ -92,6 +93,11 @@ async def worker_is_polling(client: Client, task_queue: str) -> bool:
     )
     since = datetime.now(UTC) - LONG_POLL
     return any(poller.last_access_time.ToDatetime(UTC) > since for poller in reply.pollers)
+
+
+def has_step_under_way(seen: WorkflowExecutionDescription) -> bool:
+    raw = seen.raw_description
+    return bool(raw.pending_activities or raw.pending_children) or raw.HasField("pending_workflow_task")
 
 
 def _remote_options() -> dict[str, Any] | None:

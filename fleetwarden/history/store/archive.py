@@ -11,7 +11,7 @@ from temporalio.client import Client, WorkflowHandle, WorkflowHistoryEventFilter
 from temporalio.service import RPCError, RPCStatusCode
 
 from fleetwarden.history.store.recaps import Skim, read_skim
-from fleetwarden.history.store.runs import Run, read_run
+from fleetwarden.history.store.runs import Run, decoded, read_run
 
 RPC_TIMEOUT = timedelta(seconds=30)
 PAGE = 1000  # events
@@ -96,10 +96,9 @@ class Archive:
         handle = self._client.get_workflow_handle(self._workflow_id, run_id=run_id)
         last_only = WorkflowHistoryEventFilterType.CLOSE_EVENT
         for event in await _events(handle, last_only) or ():
-            payloads = event.workflow_execution_continued_as_new_event_attributes.input.payloads
-            codec = self._client.data_converter.payload_codec
-            for payload in await codec.decode(payloads) if codec else payloads:
-                return read_skim(run_id, payload.data)
+            next_input = event.workflow_execution_continued_as_new_event_attributes.input
+            for data in await decoded(next_input, self._client.data_converter):
+                return read_skim(run_id, data)
         return None
 
     async def _listed(self) -> list[str]:

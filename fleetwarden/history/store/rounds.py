@@ -2,11 +2,20 @@
 
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from temporalio.service import RPCError
 
-from fleetwarden.domain.model.actions import DESTRUCTIVE, Action, Call, Permit, RefusalCode, Result, Ruling
+from fleetwarden.domain.model.actions import (
+    DESTRUCTIVE,
+    Action,
+    Call,
+    Permit,
+    Refusal,
+    RefusalCode,
+    Result,
+    Ruling,
+)
 from fleetwarden.domain.model.health import Diagnosis, DiagnosisRequest
 from fleetwarden.domain.model.messages import NO_FIGURES, REFUSED, Author, Decider, RoundRecord, Step
 from fleetwarden.domain.model.text import one_line
@@ -121,9 +130,8 @@ def round_at(rounds: Sequence[PastRound], event_id: int) -> PastRound:
 
 async def newest_rounds(archive: Archive) -> AsyncIterator[PastRound]:
     """Those that come from a recap have their record, and no tasks."""
-    seen: set[tuple[int, float]] = (
-        set()
-    )  # a run that was reset shares its first rounds with the run before it
+    # A run that was reset shares its first rounds with the run before it.
+    seen: set[tuple[int, float]] = set()
     async for run in archive.skimmed(ROUND_ACTIVITIES):
         for each in reversed(_recapped(run) if isinstance(run, Skim) else rounds_of(run)):
             if (each.number, each.at) not in seen:
@@ -182,37 +190,22 @@ def _call(gate: Task, action: Task | None, told: list[Step]) -> Deed:
     """Takes the call's step out of `told`, or else puts one together from the activities."""
     call = decode(gate.input, _Asked).call
     ruling = decode(gate.result, Ruling) if gate.result else Ruling()
-    permit, refusal = ruling.permit, ruling.refusal
+    permit = ruling.permit
     for step in told:
         if step.target == call.target and step.action in (call.action, permit and permit.action):
             told.remove(step)
             return Deed(step, gate, permit)
     instance_id = None if call.action is Action.LAUNCH else call.target
+    step = Step(Author.UNKNOWN, call.action, call.target, REFUSED, "", call.reason, instance_id)
     if permit is None:
-        why, code = (
-            (refusal.why, refusal.code) if refusal else ("the gate did not rule", RefusalCode.NO_RULING)
-        )
-        return Deed(
-            Step(Author.UNKNOWN, call.action, call.target, REFUSED, why, call.reason, instance_id, code=code),
-            gate,
-        )
-    result, why = NOT_TRIED, permit.why
-    if action:
-        outcome = action.outcome()
-        result, instance_id = outcome.result, outcome.instance_id or instance_id
-        why += f" ({outcome.detail})" if outcome.detail else ""
-    step = Step(
-        Author.UNKNOWN,
-        permit.action,
-        call.target,
-        result,
-        why,
-        call.reason,
-        instance_id,
-        permit.ground,
-        RefusalCode.NONE,
-        permit.diagnosis_id,
-    )
+        refusal = ruling.refusal or Refusal(RefusalCode.NO_RULING, "the gate did not rule")
+        return Deed(replace(step, why=refusal.why, code=refusal.code), gate)
+    step = replace(step, action=permit.action, ground=permit.ground, diagnosis_id=permit.diagnosis_id)
+    if action is None:
+        return Deed(replace(step, result=NOT_TRIED, why=permit.why), gate, permit)
+    outcome = action.outcome()
+    why = f"{permit.why} ({outcome.detail})" if outcome.detail else permit.why
+    step = replace(step, result=outcome.result, why=why, instance_id=outcome.instance_id or instance_id)
     return Deed(step, gate, permit)
 
 

@@ -125,17 +125,18 @@ class Run:
         return decode(self.input, FleetInput).state
 
 
+async def decoded(payloads: Payloads, converter: DataConverter) -> list[bytes]:
+    codec = converter.payload_codec
+    return [each.data for each in (await codec.decode(payloads.payloads) if codec else payloads.payloads)]
+
+
 async def read_run(
     run_id: str, events: Sequence[HistoryEvent], wanted: Collection[str], converter: DataConverter
 ) -> Run:
     """Of the activities, only the `wanted` types are kept: the others are most of a history."""
 
-    async def decoded(payloads: Payloads) -> list[bytes]:
-        codec = converter.payload_codec
-        return [each.data for each in (await codec.decode(payloads.payloads) if codec else payloads.payloads)]
-
     async def first(payloads: Payloads) -> bytes:
-        return next(iter(await decoded(payloads)), b"")
+        return next(iter(await decoded(payloads, converter)), b"")
 
     run = Run(run_id)
     tasks: dict[int, Task] = {}
@@ -149,15 +150,10 @@ async def read_run(
             case "workflow_execution_completed":
                 run.result = await first(body.result)
             case "workflow_execution_signaled" if body.signal_name in (*COMMANDS, WHOLE_COMMAND):
-                _sent(run, event, body.signal_name, await decoded(body.input), by_signal=True)
+                _sent(run, event, body.signal_name, await decoded(body.input, converter), by_signal=True)
             case "workflow_execution_update_accepted" if body.accepted_request.input.name == WHOLE_COMMAND:
-                _sent(
-                    run,
-                    event,
-                    WHOLE_COMMAND,
-                    await decoded(body.accepted_request.input.args),
-                    by_signal=False,
-                )
+                arguments = await decoded(body.accepted_request.input.args, converter)
+                _sent(run, event, WHOLE_COMMAND, arguments, by_signal=False)
             case "marker_recorded" if body.marker_name == LOCAL_ACTIVITY:
                 run.has_journal = True
                 name = json.loads(body.details["data"].payloads[0].data)["activity_type"]

@@ -202,10 +202,9 @@ class _Teller:
                 self._probe(each, probe)
 
     def _self_stop(self, each: PastRound, step: Step) -> None:
-        at = self._not_earlier(each.at)
-        self._moments.append(Moment(at, "self_stop", step_line(step), each.number, each.run_id, step))
+        moment = self._note(each, "self_stop", step_line(step), step)
         if step.result == PRESUMED:
-            self._state, self._ending, self._asked_by = "stopped", self._moments[-1], step.by
+            self._state, self._ending, self._asked_by = "stopped", moment, step.by
 
     def _bid(self, each: PastRound, rental: Rental) -> None:
         if rental.holds_gpu and self._outbid:
@@ -231,12 +230,8 @@ class _Teller:
             self._note(each, "gone", "The provider confirms that it is gone")
             self._state, self._ending = "destroyed", tries[-1]
         else:
-            self._note(
-                each,
-                "gone",
-                "Gone by itself: the provider no longer has it, and the fleet did not destroy it",
-            )
-            self._state, self._ending = "gone", self._moments[-1]
+            text = "Gone by itself: the provider no longer has it, and the fleet did not destroy it"
+            self._state, self._ending = "gone", self._note(each, "gone", text)
 
     def _deed(self, deed: Deed, each: PastRound) -> None:
         step, permit = deed.step, deed.permit
@@ -296,8 +291,9 @@ class _Teller:
             self._seen[kind] = value
             self._note(each, kind, text)
 
-    def _note(self, each: PastRound, kind: str, text: str) -> None:
-        self._moments.append(Moment(self._not_earlier(each.at), kind, text, each.number, each.run_id))
+    def _note(self, each: PastRound, kind: str, text: str, step: Step | None = None) -> Moment:
+        self._moments.append(Moment(self._not_earlier(each.at), kind, text, each.number, each.run_id, step))
+        return self._moments[-1]
 
 
 def _folded(moments: Sequence[Moment]) -> tuple[Moment, ...]:

@@ -9,7 +9,6 @@ from datetime import datetime
 from functools import partial
 from itertools import islice, takewhile
 from typing import Any
-from urllib.parse import quote
 
 from fleetwarden.domain.gate.directives import lowest_cap
 from fleetwarden.domain.model.actions import Action
@@ -28,7 +27,6 @@ from fleetwarden.history.views.life import Life, life_of
 from fleetwarden.history.views.report import report_on
 from fleetwarden.web.backend import Backend, Fleet
 from fleetwarden.web.forms import why_not
-from fleetwarden.web.jinja import zone_or_utc
 from fleetwarden.web.live import Feed, Lookup
 from fleetwarden.web.pages.charts import chart_of, columns_of
 from fleetwarden.web.pages.evidence import marked
@@ -75,14 +73,7 @@ class Pages:
         connection = self._backend.connection
         if not (connection.ui_url or "").startswith(("http://", "https://")):
             return ""
-        workflow = ("workflows", workflow_id or self._fleet.workflow_id)
-        path = (
-            "namespaces",
-            connection.client.namespace,
-            *workflow,
-            *((run_id, "history") if run_id else ()),
-        )
-        return f"{connection.ui_url}/{'/'.join(quote(part, safe='') for part in path)}"
+        return connection.ui_page(workflow_id or self._fleet.workflow_id, run_id)
 
     async def fleet(self) -> Values:
         query, span = self._query, span_of(self._query)
@@ -91,7 +82,7 @@ class Pages:
         state, budget = fleet.state, fleet.policy.limits.budget_per_hour
         shown = takewhile(lambda each: each.at >= state.now - SPANS[span], rounds)
         columns = columns_of(list(shown))
-        zone, rows = zone_or_utc(fleet.policy.time_zone), rows_of(state, self._past.gpu_load)
+        zone, rows = fleet.zone, rows_of(state, self._past.gpu_load)
         counts = Counter(row.condition for row in rows)
         last = next((each for each in rounds if each.record), None)
         serving = [each for each in state.instances.values() if each.staying and each.stage is Stage.SERVING]
@@ -191,11 +182,9 @@ class Pages:
         }
 
     async def money(self) -> Values:
-        span, state = (
-            "today" if self._query.get("span") == "today" else span_of(self._query),
-            self._fleet.state,
-        )
-        now = datetime.fromtimestamp(state.now, zone_or_utc(self._fleet.policy.time_zone))
+        span = "today" if self._query.get("span") == "today" else span_of(self._query)
+        state = self._fleet.state
+        now = datetime.fromtimestamp(state.now, self._fleet.zone)
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
 
         async def read() -> Costs | None:
