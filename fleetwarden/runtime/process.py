@@ -115,6 +115,7 @@ async def _is_under_way(handle: FleetHandle, has_instances: bool) -> bool:
 
 @asynccontextmanager
 async def _prepared(settings: Settings, source: Source, *, runs_fleet: bool) -> AsyncIterator[_Site]:
+    """Opens and tries all that a worker needs. `runs_fleet` is for `run`, which also keeps the gateway."""
     hung_up = asyncio.Event()  # first of all, since SIGHUP would end a worker that is still starting
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     secrets = load_secrets(settings)
