@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from activities.services import model_client
 from fleetwarden.clients.notifier import Notifier
+from fleetwarden.clients.processes import find_program
 from fleetwarden.clients.redaction import Redactor
 from fleetwarden.clients.ssh import SshClient
 from fleetwarden.clients.temporal.connection import connect
@@ -18,11 +19,10 @@ from fleetwarden.demand.curio_storage import guard_storage
 from fleetwarden.demand.source import open_demand_source
 from fleetwarden.errors import FleetwardenError, InputError
 from fleetwarden.gateway.blueprint import blueprint_of
-from fleetwarden.gateway.children import find_program, guarded
+from fleetwarden.gateway.children import guarded
 from fleetwarden.gateway.folder import Folder
 from fleetwarden.gateway.proxy import start_proxy
 from fleetwarden.profiles import Profile, load_profile
-from fleetwarden.profiles.review import profile_warnings
 from fleetwarden.providers.accounts import reading_accounts, title_of
 from fleetwarden.providers.launch import host_requirements, launch_spec, startup_script
 from fleetwarden.providers.other_instances import described, others_line, rest_of_the_account
@@ -133,12 +133,10 @@ async def check_alerts(settings: Settings, secrets: Secrets) -> Passed:
 
 async def check_workload(settings: Settings, secrets: Secrets) -> Passed:
     profile = load_profile(settings.workload.profile)
-    spec = launch_spec(
-        settings, profile, secrets, watcher_url=settings.vast.url
-    )  # the largest that it can be
+    spec = launch_spec(settings, profile, secrets, watcher_url=settings.vast.url)  # at its largest
     _check_requirements(settings.workload, profile, secrets)
     detail = f"profile {profile.name}, {spec.disk_gb} GB of disk, image {spec.image} (not pulled)"
-    warnings = (*profile_warnings(profile), *_no_rate(settings, profile), *_unused_logs(settings, profile))
+    warnings = (*profile.warnings, *_no_rate(settings, profile), *_unused_logs(settings, profile))
     return Passed(detail, warnings)
 
 

@@ -11,6 +11,7 @@ from fleetwarden.sim.containers.account import ContainerAccount
 from fleetwarden.sim.containers.engine import Engine
 from fleetwarden.sim.containers.market import ON_OFFER, world_for
 from fleetwarden.sim.containers.runs import SimulatorRun
+from fleetwarden.sim.containers.site import Containers
 from fleetwarden.sim.vast.queries import Refused
 
 pytestmark = pytest.mark.slow
@@ -32,7 +33,7 @@ GREEDY = HostRequirements(
 
 def account_for(needs):
     return ContainerAccount(
-        world_for(needs, time.time()), needs, Engine("none"), SimulatorRun(Path("run")), (), print
+        world_for(needs, time.time()), needs, Containers(Engine("none"), SimulatorRun(Path("run")), (), print)
     )
 
 

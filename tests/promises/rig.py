@@ -32,7 +32,7 @@ from tests.promises.events import happen
 from tests.promises.hostile import HostileModel
 from tests.promises.hosts import Hosts
 from tests.promises.referee import Referee, Violation
-from tests.promises.world import LeaseAlone, TroubledWorld
+from tests.promises.world import TroubledWorld
 
 ROUND = 300.0
 LISTED_LATE = 40 * 60.0  # a launch whose reply was lost
@@ -255,9 +255,7 @@ class Rig:
         world, leases = self.world, {}
         for id, visit in lease_visits(request, rentals, ROUND, self.policy.safety.orphan_after, "").items():
             if (node := world.nodes.get(id)) and world.answers(node):
-                watcher = node.watcher = (
-                    node.watcher or (LeaseAlone if node.machine.host.pooled else NodeWatcher)()
-                )
+                watcher = node.watcher = node.watcher or NodeWatcher(has_key=node.machine.host.stops_itself)
                 words = (world.now, visit.line, visit.renewal.claim, visit.renewal.recorded)
                 if visit.line and replace(watcher).visit(*words).startswith(visit.line):
                     self._takes_a_hand()

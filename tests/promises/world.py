@@ -19,16 +19,6 @@ NEVER = 1e6 * HOUR
 UNSUITED_GPU = "RTX 5090"
 
 
-class LeaseAlone(NodeWatcher):
-    """On a pod, whose watcher has no key."""
-
-    def stops_at(self, *_):
-        return math.inf
-
-    def visit(self, *words):
-        return super().visit(*words).replace("\non\n", "\nno_key\n")
-
-
 @dataclass
 class Life:
     """What the books hold on a node beside its present state."""

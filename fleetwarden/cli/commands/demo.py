@@ -16,6 +16,7 @@ from rich.text import Text
 from fleetwarden.cli.options import JsonOption, async_command, one_of
 from fleetwarden.cli.render.tables import cell, status_view
 from fleetwarden.cli.simulated_fleet import SimulatedFleet, simulated_fleet
+from fleetwarden.clients.processes import stop_signal
 from fleetwarden.clients.temporal.connection import connect
 from fleetwarden.console import err, print_json, say, tell
 from fleetwarden.domain.model.actions import Action, Ground
@@ -26,7 +27,6 @@ from fleetwarden.evaluation.demos import DEMOS, MISTYPED_IMAGE
 from fleetwarden.evaluation.scenario import Scenario, Scene
 from fleetwarden.history.audit.removals import audit_fleet
 from fleetwarden.runtime.dashboard import beside_worker
-from fleetwarden.runtime.process import stop_signal
 from fleetwarden.sim.servers import serve
 from fleetwarden.sim.world.clock import FastClock
 from fleetwarden.sim.world.engine import World
@@ -92,10 +92,9 @@ async def demo(
             if sys.stdin.isatty() and sys.stdout.isatty():
                 stop = stop_signal()
                 await fleet.handle.signal(FleetWorkflow.pause)
-                page = f"{connection.ui_url}/namespaces/default/workflows/{fleet.handle.id}"
                 if dashboard:
                     say(f"\n{dashboard.greeting}")
-                say(f"\nEvery decision is in Temporal's UI: {page}")
+                say(f"\nEvery decision is in Temporal's UI: {connection.ui_page(fleet.handle.id)}")
                 say("Ctrl-C ends the demo and deletes its data.")
                 await stop.wait()
 
