@@ -19,7 +19,7 @@ from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.dialogue import MessageStatus, OperatorMessage
 from fleetwarden.domain.model.health import WELL, Verdict
 from fleetwarden.domain.model.instances import Instance, Stage
-from fleetwarden.domain.model.market import Host, RankedOffer, RentalStatus
+from fleetwarden.domain.model.market import Host, RankedOffer, RentalStatus, at_provider
 from fleetwarden.domain.model.messages import Advice, TurnRequest
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
@@ -232,7 +232,13 @@ def _machine(host: Host) -> str:
     count = f"{host.num_gpus}x " if host.num_gpus > 1 else ""
     gpu = host.gpu_name if host.gpu_name in GPUS else "other GPU"
     country = host.country if len(host.country) == 2 and host.country.isalpha() else ""
-    return f"machine {host.machine_id} of host {host.host_id or '?'} {count}{gpu} {country}".strip()
+    where = (
+        f"pool {host.machine_id}"
+        if host.pooled
+        else f"machine {host.machine_id} of host {host.host_id or '?'}"
+    )
+    erased = "" if host.keeps_disk else " (a stop erases its disk)"
+    return at_provider(f"{where} {count}{gpu} {country}".strip(), host.provider) + erased
 
 
 def bare_instance_lines(state: FleetState) -> list[str]:

@@ -38,7 +38,8 @@ If a limit is in the way of a message that accepts the cost, give `set` first.
 Commands: {"; ".join(FORMS)}
 Standing orders, each after `directive`: cap DOLLARS_AN_HOUR (whole fleet); keep N (at least); \
 expect JOBS --at TIME; alert {"|".join(Gauge)} --above|--below N; offers [--gpu NAME] [--country CC,CC] \
-[--not-country CC] [--not-host N] [--max-price DOLLARS] [--min-download MBIT] [--min-reliability SHARE]
+[--not-country CC] [--not-host N] [--provider NAME] \
+[--max-price DOLLARS] [--min-download MBIT] [--min-reliability SHARE]
 Each takes [--from TIME] [--until TIME | --for 90m] [--daily | --days mon-fri]. Times are local, like \
 18:00 or friday 6am, and "tonight" ends at 08:00. Cancel the one that a message changes or ends.
 Prefer those to `set offers`. With --replace, an instance works on until its successor serves. \

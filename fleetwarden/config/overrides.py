@@ -37,6 +37,7 @@ def in_force(
         offers=settings.offers.filter,
         time_zone=settings.fleet.time_zone,
         fixed_target=settings.demand.source == "fixed",
+        providers=settings.fleet.providers,
     )
     return InForce(settings, policy, problem)
 

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from fleetwarden.config.addresses import LocalPath, web_address
 from fleetwarden.config.demand import DemandSettings
 from fleetwarden.config.gateway import GatewaySettings
-from fleetwarden.domain.directives.names import items, read_filter
+from fleetwarden.domain.directives.names import provider_names, read_filter
 from fleetwarden.domain.directives.times import zone_named
 from fleetwarden.domain.model.market import FIRST_PROVIDER, OfferFilter
 from fleetwarden.domain.model.policy import Amount, Count, Duration, Limits, Safety, Section, Tuning
@@ -78,10 +78,6 @@ def _listed(names: object) -> object:
     return () if names is None else [names] if isinstance(names, str) else names
 
 
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name.lower() for name in items(names)))
-
-
 Url = Annotated[str, AfterValidator(web_address)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 VariableName = Annotated[
@@ -112,8 +108,8 @@ class FleetSettings(Section):
     time_zone: Annotated[str, AfterValidator(_time_zone)] = Field(
         "UTC", description='The zone in which the times of directives are read, such as "Europe/Berlin"'
     )
-    providers: Annotated[Names, AfterValidator(_distinct)] = Field(
-        (FIRST_PROVIDER,), min_length=1, description='Where to rent: "vast", "runpod" or both'
+    providers: Annotated[Names, AfterValidator(provider_names), Field(min_length=1)] = Field(
+        (FIRST_PROVIDER,), description='Where to rent: "vast", "runpod" or both'
     )
 
     @property

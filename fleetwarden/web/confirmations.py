@@ -14,6 +14,7 @@ from fleetwarden.domain.events.rollouts import is_outdated, under_way
 from fleetwarden.domain.gate.budget import download_fee
 from fleetwarden.domain.gate.needs import gives_capacity, is_short
 from fleetwarden.domain.model.instances import Instance, Stage
+from fleetwarden.domain.model.market import at_provider
 from fleetwarden.domain.model.rollout import RolloutTerms
 from fleetwarden.domain.model.units import HOUR, rough_duration
 from fleetwarden.domain.views.billing import rent_of
@@ -140,7 +141,7 @@ def withdraw(fleet: Fleet, id: str) -> Confirmation:
 def _about(fleet: Fleet, id: int) -> str:
     instance = fleet.state.instances[id]
     host, label = instance.host, "failed" if instance.failed or instance.exited else instance.stage_name
-    return f"{host.gpu_name} on machine {host.machine_id}, {label}, ${rent_of(instance):.2f}/hr."
+    return f"{at_provider(host.gpu_name, host.provider)}, machine {host.machine_id}, {label}, ${rent_of(instance):.2f}/hr."
 
 
 def _removals(fleet: Fleet, instance: Instance) -> dict[str, str]:

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from fleetwarden.domain.directives.description import describe
 from fleetwarden.domain.events.orders import LONGEST_FEEDBACK, LONGEST_REASON, called_off_by_a_pin
+from fleetwarden.domain.model.market import at_provider
 from fleetwarden.domain.model.text import printable
 from fleetwarden.domain.model.units import DAY, rough_duration
 from fleetwarden.domain.views.lines import subject
@@ -48,6 +49,7 @@ def environment(redact: Callable[[str], str]) -> Environment:
     )
     templates.filters |= {
         "prose": prose,
+        "at": lambda gpu, provider: at_provider(gpu, provider) if provider else gpu,
         "duration": duration,
         "number": number,
         "dollars": dollars,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from temporalio.client import Client
 
 from fleetwarden.domain.model.actions import Action
+from fleetwarden.domain.model.market import at_provider
 from fleetwarden.domain.model.messages import Step
 from fleetwarden.domain.model.units import DAY
 from fleetwarden.history.costs.statements import Statement, statement_of
@@ -114,7 +115,7 @@ class RoundCache:
             trace = self.traces.setdefault(id, Trace(id))
             trace.at = max(trace.at, statement.at)
             if id in terms:
-                trace.gpu = terms[id].gpu_name
+                trace.gpu = at_provider(terms[id].gpu_name, terms[id].provider)
             if id in steps and steps[id].action is Action.DESTROY:
                 trace.destroy = steps[id]
 

@@ -163,7 +163,7 @@ class Referee:
         for node in running if world.now - self._troubles.get("lived_at", world.now) > 2.5 * HOUR else ():
             began, busy_until = world.idle_times(node)
             ever_pinned = world.lives[node.id].ever_pinned or world.lives[node.id].foreign
-            if not node.machine.host.stops_itself:
+            if node.machine.host.pooled:  # a pod has no watcher
                 continue
             if world.now - began > 2.5 * HOUR and world.now - busy_until > ORPHAN_AFTER and not ever_pinned:
                 self._broken(4, f"{node.id} is idle, and still runs though no controller does")

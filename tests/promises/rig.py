@@ -255,7 +255,7 @@ class Rig:
         world, leases = self.world, {}
         for id, visit in lease_visits(request, rentals, ROUND, self.policy.safety.orphan_after, "").items():
             if (node := world.nodes.get(id)) and world.answers(node):
-                watcher = node.watcher = node.watcher or NodeWatcher(has_key=node.machine.host.stops_itself)
+                watcher = node.watcher = node.watcher or NodeWatcher(has_key=not node.machine.host.pooled)
                 words = (world.now, visit.line, visit.renewal.claim, visit.renewal.recorded)
                 if visit.line and replace(watcher).visit(*words).startswith(visit.line):
                     self._takes_a_hand()

@@ -59,6 +59,7 @@ async def offers(
     ] = None,
     country: Annotated[list[str] | None, typer.Option(metavar="CC", help="Only in this country.")] = None,
     not_host: Annotated[list[str] | None, typer.Option(metavar="N", help="Not from this host.")] = None,
+    provider: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only at this provider.")] = None,
     max_price: Annotated[str, typer.Option(metavar="DOLLARS", help="At most this much an hour.")] = "",
     min_download: Annotated[str, typer.Option(metavar="MBIT", help="At least this bandwidth.")] = "",
     min_reliability: Annotated[str, typer.Option(metavar="SHARE", help="Such as 0.98.")] = "",
@@ -66,10 +67,8 @@ async def offers(
     """Rent only offers that pass a filter. Running instances stay."""
     when = replace(when, kind="offers", gpus=tuple(gpu or ()), not_hosts=tuple(not_host or ()))
     when = replace(when, countries=tuple(country or ()), not_countries=tuple(not_country or ()))
-    await _set(
-        options,
-        replace(when, max_price=max_price, min_download=min_download, min_reliability=min_reliability),
-    )
+    when = replace(when, providers=tuple(provider or ()), max_price=max_price)
+    await _set(options, replace(when, min_download=min_download, min_reliability=min_reliability))
 
 
 @directive.command()

@@ -84,8 +84,7 @@ def _about_instances(state: FleetState, policy: Policy) -> Iterator[Alert]:
     if policy.safety.orphan_after and (lacking := [i for i in instances if i.lease.watcher in LACKS]):
         why = "; ".join(dict.fromkeys(LACKS[i.lease.watcher] for i in lacking))
         text = f"If the controller is gone, an instance will not stop itself: {why}."
-        alert = _naming("unwatched", text, lacking)
-        yield replace(alert, costs_money=any(i.host.stops_itself for i in lacking))  # else nothing mends it
+        yield _naming("unwatched", text, lacking)
     # Age removes nothing, but a startup that creeps on for ever should not go unnoticed.
     starting = (i for i in instances if i.stage is Stage.STARTING and i.staying and i.blind_since is None)
     if slow := [i for i in starting if now - i.stage_since >= SLOW_START]:

@@ -61,7 +61,7 @@ OF_THE_FLEET = {
     ),
     "unwatched": Kind(
         "An instance could not stop itself without a controller.",
-        'Give the image what it lacks, or set `safety.orphan_after` to "none".',
+        'Give the image what it lacks, or set `safety.orphan_after` to "none". A pod never can.',
         repeats=False,
     ),
     "rival": Kind(
@@ -93,7 +93,9 @@ OF_THE_FLEET = {
         "`fleetwarden directive cancel ID` ends this.",
         repeats=False,
     ),
-    "credit": Kind("The credit will not outlast `alerts.low_credit`.", "Add credit at the provider."),
+    "credit": Kind(
+        "The credit is gone, or will not outlast `alerts.low_credit`.", "Add credit at the provider."
+    ),
     "contract": Kind(
         "A rental ends within `alerts.contract_notice`.",
         "`fleetwarden remove ID --replace` replaces it beforehand.",
@@ -118,7 +120,7 @@ OF_THE_FLEET = {
         "Try it with `fleetwarden check`. `llm.on_failure` says who decides meanwhile.",
     ),
     "provider": Kind(
-        "The instances cannot be listed, so nothing is launched or removed.",
+        "A provider's instances cannot be listed, so nothing is launched or removed there.",
         "Try `fleetwarden check`, or wait out the provider's outage.",
         often_passes=True,
     ),

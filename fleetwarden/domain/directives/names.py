@@ -12,7 +12,7 @@ from fleetwarden.errors import InputError
 
 MOST_NAMES = 50
 
-# As vast.ai spells them, since its search takes only exact names. Any other name is sent as it was typed.
+# As each provider's client spells them, since a search takes only exact names. Any other name is sent as it was typed.
 GPUS = (
     *(f"RTX {model}" for model in (3060, 3070, 3080, 3090, 4060, 4070, 4080, 4090, 5060, 5070, 5080, 5090)),
     *(f"RTX {model} Ti" for model in (2080, 3060, 3070, 3080, 3090, 4060, 4070, 5060, 5070)),
@@ -56,6 +56,13 @@ def gpu_names(typed: str) -> list[str]:
         if key and (exact or family):
             return exact or family
     return [name]
+
+
+def provider_names(typed: Iterable[str]) -> tuple[str, ...]:
+    """ "RunPod" is runpod, and "vast.ai" is vast."""
+    return tuple(
+        dict.fromkeys(one_line(name, 40).lower().removesuffix(".ai") for name in items(typed) if name)
+    )
 
 
 def country_code(typed: str) -> str:

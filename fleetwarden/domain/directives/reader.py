@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 from typing import TypeVar
 
 from fleetwarden.domain.directives.dates import plain_words, recurs
-from fleetwarden.domain.directives.names import items, read_filter
+from fleetwarden.domain.directives.names import items, provider_names, read_filter
 from fleetwarden.domain.directives.schedule import periods, read_days
 from fleetwarden.domain.directives.times import (
     days_later,
@@ -67,6 +67,7 @@ def _filter(wording: Wording) -> OfferFilter:
     hosts = {_number(text, "not-host", "a host's id", whole=True) for text in items(wording.not_hosts)}
     return replace(
         read_filter(wording.gpus, wording.not_countries, wording.countries),
+        providers=provider_names(wording.providers) or None,
         not_hosts=tuple(sorted(map(int, hosts))),
         max_price=_number(price, "max-price", "dollars an hour, such as 0.45") if price else None,
         min_download=_number(speed or "0", "min-download", "Mbit/s, such as 500"),

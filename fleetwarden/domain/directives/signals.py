@@ -13,6 +13,7 @@ from fleetwarden.errors import InputError
 # Each field of a `Wording` is an option. These have another name there.
 _OPTIONS = {"start": "from", "length": "for"}
 _REPEATED = {"gpus": "gpu", "countries": "country", "not_countries": "not-country", "not_hosts": "not-host"}
+_REPEATED |= {"providers": "provider"}
 _TEXTS = [each.name for each in fields(Wording) if each.default == "" and each.name != "amount"]
 
 

@@ -98,6 +98,7 @@ class Wording:
     days: str = ""
     countries: tuple[str, ...] = ()
     not_hosts: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()
     max_price: str = ""
     min_download: str = ""
     min_reliability: str = ""

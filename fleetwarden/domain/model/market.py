@@ -59,7 +59,6 @@ class Host:
     provider: str = FIRST_PROVIDER
     pooled: bool = False  # `machine_id` stands for many machines, and the provider picks one
     keeps_disk: bool = True  # through a stop or a restart
-    stops_itself: bool = True  # an instance gets a key with which its watcher can
 
     @property
     def is_anonymous(self) -> bool:

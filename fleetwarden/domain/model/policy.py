@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from fleetwarden.domain.model.market import OfferFilter
+from fleetwarden.domain.model.market import FIRST_PROVIDER, OfferFilter
 from fleetwarden.domain.model.units import DAY, HOUR, MINUTE, exact_duration, parse_duration
 
 
@@ -193,3 +193,4 @@ class Policy:
     offers: OfferFilter = field(default_factory=OfferFilter)
     time_zone: str = "UTC"
     fixed_target: bool = False  # a person has asked for the capacity, with or without work
+    providers: tuple[str, ...] = (FIRST_PROVIDER,)

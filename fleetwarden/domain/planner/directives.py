@@ -64,11 +64,15 @@ def review(state: FleetState, directive: Directive, policy: Policy) -> tuple[str
 
 def _offers(state: FleetState, new: Directive, others: list[Directive], policy: Policy) -> Iterator[str]:
     wanted, sources = new.offers, []
+    if strangers := [name for name in wanted.providers or () if name not in policy.providers]:
+        raise InputError(
+            f'"{strangers[0]}" is not in fleet.providers, which has {" and ".join(policy.providers)}.'
+        )
     for source, offers in named_filters(others, policy).items():
-        if (offers.gpus, offers.countries) != (None, None):
+        if (offers.gpus, offers.countries, offers.providers) != (None, None, None):
             wanted = wanted.narrowed(offers)
             sources.append(f"{source} says {offers}")
-    if () in (wanted.gpus, wanted.countries):
+    if () in (wanted.gpus, wanted.countries, wanted.providers):
         raise InputError(f"No GPU could be rented, since {' and '.join(sources)}. Withdraw that first.")
     if new.offers.gpus and wanted.gpus != new.offers.gpus:
         yield f"Filters add up, and {' and '.join(sources)}. Together: {wanted}."

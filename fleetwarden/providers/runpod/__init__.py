@@ -26,6 +26,7 @@ def open_account(settings: Settings, secrets: Secrets, clock: Clock) -> Account:
         RunPodClient(api, settings.runpod.registry, read_only=settings.fleet.dry_run),
         IDS,
         has_balance=False,
+        watcher_url=None,  # the rights of a pod's own key are not documented
         searches="RunPod's secure cloud",
         untried="whether the key may rent, and whether the account has credit",
         warnings=("Pods have no watcher, so they bill on while no controller runs.",),

@@ -113,7 +113,6 @@ def host_of(
         provider=NAME,
         pooled=True,
         keeps_disk=volume_gb > 0,
-        stops_itself=False,  # the rights of a pod's own key are not documented
     )
 
 

@@ -37,7 +37,6 @@ class Pool:
             provider=PROVIDER,
             pooled=True,
             keeps_disk=volume_gb > 0,
-            stops_itself=False,
         )
 
 
