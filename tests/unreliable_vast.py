@@ -9,6 +9,7 @@ from functools import partial
 from fleetwarden.sim import servers
 from fleetwarden.sim.vast import queries
 from fleetwarden.sim.vast.server import VastServer, response
+from tests.unreliable_runpod import UnreliableRunPod
 from tests.vast_faults import LISTING_FAULTS, Canned, Fault, Faults
 
 KEPT_REQUESTS = 20_000
@@ -83,4 +84,4 @@ class UnreliableVast(VastServer):
         return page | {"instances": page["instances"][:-1], "instances_found": len(page["instances"][:-1])}
 
 
-serve = partial(servers.serve, vast_type=UnreliableVast)
+serve = partial(servers.serve, vast_type=UnreliableVast, runpod_type=UnreliableRunPod)

@@ -54,12 +54,13 @@ async def serve(
     api_key: str = API_KEY,
     request_gaps: bool = True,
     vast_type: type[VastServer] = VastServer,
+    runpod_type: type[RunPodServer] = RunPodServer,
 ) -> AsyncIterator[Simulation]:
     """`folder` gets the fleet's SSH key. `script` plays the model; without one there is none."""
     key_file, public_key = new_ssh_key(folder)
     hosts = HostServers(world, clock, delay=delay)
     vast = vast_type(world, clock, api_key, hosts, delay=delay, request_gaps=request_gaps)
-    runpod = RunPodServer(SimulatedPods(world, Pools(world), hosts, public_key), clock, api_key)
+    runpod = runpod_type(SimulatedPods(world, Pools(world), hosts, public_key), clock, api_key)
     demand = DemandServer(world, clock, market=market, delay=delay)
     model = ModelServer(script, delay=delay) if script else None
     async with AsyncExitStack() as stack:

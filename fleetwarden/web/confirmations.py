@@ -59,7 +59,7 @@ def remove(fleet: Fleet, id: int, _: object) -> Confirmation:
 
 def restart(fleet: Fleet, id: int, _: bool) -> Confirmation:
     takes = rough_duration(fleet.policy.workload.resume)
-    text = f"It keeps its disk and goes on billing. It does no work until it has started, in about {takes}."
+    text = f"It goes on billing. It does no work until it has started, in about {takes}."
     return Confirmation(f"Restart instance {id}?", (_about(fleet, id), text), "Restart", destroys=True)
 
 
@@ -141,7 +141,9 @@ def withdraw(fleet: Fleet, id: str) -> Confirmation:
 def _about(fleet: Fleet, id: int) -> str:
     instance = fleet.state.instances[id]
     host, label = instance.host, "failed" if instance.failed or instance.exited else instance.stage_name
-    return f"{at_provider(host.gpu_name, host.provider)}, machine {host.machine_id}, {label}, ${rent_of(instance):.2f}/hr."
+    about = f"{at_provider(host.gpu_name, host.provider)}, machine {host.machine_id}, {label}"
+    erased = "" if host.keeps_disk else " A stop or a restart erases its disk."
+    return f"{about}, ${rent_of(instance):.2f}/hr.{erased}"
 
 
 def _removals(fleet: Fleet, instance: Instance) -> dict[str, str]:

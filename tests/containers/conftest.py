@@ -38,3 +38,10 @@ def terminal(tmp_path):
     terminal.env["XDG_STATE_HOME"] = str(tmp_path / "state")
     yield terminal
     terminal.close()
+
+
+@pytest.fixture
+def redis(tmp_path, monkeypatch):
+    if not shutil.which("redis-server"):
+        lacking("redis-server is not installed")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -3,14 +3,13 @@
 Only the queue's books and the provider's are consulted.
 """
 
-import shutil
 import uuid
 
 import pytest
 
 from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.sim.world.node import Power
-from tests.containers.conftest import engine, lacking
+from tests.containers.conftest import engine
 from tests.containers.redis_fleet.site import site
 
 pytestmark = pytest.mark.slow
@@ -21,10 +20,7 @@ COMEBACK = 30  # minutes: two start-ups, and the five-minute rounds that see and
 
 
 @pytest.fixture
-def new_image(base_image, tmp_path, monkeypatch):
-    if not shutil.which("redis-server"):
-        lacking("redis-server is not installed")
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def new_image(base_image, redis):
     name = f"localhost/fleetwarden-test:{uuid.uuid4().hex[:8]}"
     engine("tag", base_image, name)
     yield name

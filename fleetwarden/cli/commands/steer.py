@@ -80,7 +80,7 @@ async def remove(
     options: Options,
     instance_id: InstanceArgument,
     stop: Annotated[
-        bool, typer.Option("--stop", help="Only stop it. Its disk stays for at least a day, and bills.")
+        bool, typer.Option("--stop", help="Only stop it. Its disk or volume stays for a day, and bills.")
     ] = False,
     now: NowOption = False,
     replace: Annotated[
@@ -96,7 +96,7 @@ async def remove(
 
 @fleet_command
 async def restart(options: Options, instance_id: InstanceArgument, now: NowOption = False) -> None:
-    """Restart an instance once its jobs are done. It keeps its disk and its launch settings."""
+    """Restart an instance once its jobs are done. It keeps its launch settings, and its disk or volume."""
     await steer(options, "restart", instance_id, not now)
 
 

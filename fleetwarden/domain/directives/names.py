@@ -12,7 +12,7 @@ from fleetwarden.errors import InputError
 
 MOST_NAMES = 50
 
-# As each provider's client spells them, since a search takes only exact names. Any other name is sent as it was typed.
+# As providers' clients spell them, since a search takes only exact names. Any other is sent as it was typed.
 GPUS = (
     *(f"RTX {model}" for model in (3060, 3070, 3080, 3090, 4060, 4070, 4080, 4090, 5060, 5070, 5080, 5090)),
     *(f"RTX {model} Ti" for model in (2080, 3060, 3070, 3080, 3090, 4060, 4070, 5060, 5070)),

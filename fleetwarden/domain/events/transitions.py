@@ -319,7 +319,7 @@ def _launched(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState
 
 
 def _starting(state: FleetState, instance: Instance, permit: Permit) -> FleetState:
-    instance = with_what_its_disk_keeps(instance)
+    instance = with_what_its_disk_keeps(state.instances[instance.id])
     return changed(
         replace(state, instances={**state.instances, instance.id: instance}),
         instance.id,

@@ -51,7 +51,7 @@ class Container:
             return None
         readings = self.readings(node, world)
         if renewal := _RENEWAL.search(script):
-            node.watcher = node.watcher or NodeWatcher()
+            node.watcher = node.watcher or NodeWatcher(has_key=not node.machine.host.pooled)
             words = (word.partition("=")[2] for word in shlex.split(renewal[1]))
             readings["lease"] = node.watcher.visit(world.now, *words)
         elif node.watcher:

@@ -79,7 +79,8 @@ class SharedClock(FastClock):
 
 
 class Site:
-    def __init__(self, fleet, queue):
+    def __init__(self, fleet, queue, id):
+        self.id = id
         self.fleet, self.queue, self.world = fleet, queue, fleet.simulation.world
 
     async def play(self, minutes):
@@ -128,4 +129,6 @@ async def site(temporal, folder, image, **sections):
             "ssh": {"key_file": str(key_file), "timeout": "60s"},
         }
         simulation = Simulation(world, clock, vast, runpod, None, None, None, public_key, config)
-        yield Site(await stack.enter_async_context(simulated_fleet(temporal, simulation, sections)), queue)
+        yield Site(
+            await stack.enter_async_context(simulated_fleet(temporal, simulation, sections)), queue, run.id
+        )
