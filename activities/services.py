@@ -50,7 +50,9 @@ class Services:
         self._replaced: list[Any] = []
         read_only = settings.fleet.dry_run
         self.accounts = (
-            [account_with(provider, settings.vast)] if provider else open_accounts(settings, secrets, clock)
+            [replace(account_with(provider, settings.vast), ids=range(2**63))]
+            if provider
+            else open_accounts(settings, secrets, clock)
         )
         self.settings, self.secrets = settings, secrets
         self.clock = clock

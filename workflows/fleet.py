@@ -145,7 +145,8 @@ class FleetWorkflow:
     def _is_over(self) -> bool:
         state = self._journal.state
         only_pins = all(instance.pinned for instance in state.instances.values())
-        return state.ended or (state.closing and state.listing_known and only_pins and not state.launches)
+        all_listed = state.listing_known and all(each.listed for each in state.accounts.values())
+        return state.ended or (state.closing and all_listed and only_pins and not state.launches)
 
     def _run_is_over(self) -> bool:
         limits, age = self._limits, workflow.time() - workflow.info().start_time.timestamp()

@@ -78,8 +78,11 @@ async def _drain_with_own_worker(config: Path, take_over: bool) -> Ending:
     services = Services(settings, load_secrets(settings), SystemClock())
     configure_logs(logging.ERROR, services.redact)
     async with aclosing(services), connect(announce=tell) as connection, temporal_errors(connection):
-        for error in (await services.roster.take()).errors.values():
-            raise error  # a wrong key would show only as rounds that find nothing
+        errors = list((await services.roster.take()).errors.values())
+        if len(errors) == len(services.accounts):
+            raise errors[0]  # a wrong key would show only as rounds that find nothing
+        for error in errors:
+            tell(f"The drain cannot end while this lasts: {error}")
         link = FleetLink(connection, settings.fleet, fleet_handle(connection.client, settings.fleet), True)
         await renew_unless_it_replays(connection, settings.fleet)
         if not await start_fleet(connection, settings.fleet, closing=True):

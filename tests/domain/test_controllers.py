@@ -47,6 +47,16 @@ async def test_a_new_controller_takes_charge_with_the_pins_once_the_leases_lie_s
     assert await site.run(HOUR, old, new) == {"c2"} and "rival" in old.state.alerts
 
 
+async def test_it_lifts_the_cordons_that_it_finds_and_leaves_a_persons_later_one():
+    site, _, new = await settled()
+    inherited, later, *_ = (node for node in site.world.nodes.values() if node.completed)
+    inherited.cordoned = True
+    await site.run(45 * MINUTE, new)
+    later.cordoned = True
+    await site.run(15 * MINUTE, new)
+    assert (inherited.cordoned, later.cordoned) == (False, True)
+
+
 async def test_it_waits_while_no_host_answers():
     site, _, new = await settled()
     site.world.troubles["ssh_down"] = 1

@@ -133,6 +133,16 @@ def test_a_controller_that_has_never_seen_a_provider_rents_nowhere():
     assert not state.listing_known and launches(state, pool()) == []
 
 
+def test_a_provider_can_be_added_during_the_others_outage():
+    assert launches(while_vast_is_down(fleet(serving(1))), pool())
+
+
+def test_a_decline_does_not_renew_the_wait_for_old_failures():
+    records = {POOL: TrackRecord(failures=2, failed_at=NOW - 30 * DAY, pooled=True)}
+    state = after(on_both(records=records), Action.LAUNCH, POOL, result=Result.DECLINED)
+    assert not state.records[POOL].avoided(NOW + HOUR, 2 * DAY)
+
+
 def test_a_directive_limits_the_providers():
     rules = policy(providers=("vast", "runpod"))
     directive, _ = reviewed(Wording("offers", providers=("Vast.ai",)), on_both(), rules, NOW)

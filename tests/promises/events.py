@@ -86,10 +86,10 @@ def runpod_credit_out(rig, event):
 
 
 def prices_rise(rig, event):
-    """The size is a factor. Nobody could learn of a rise at one provider that is down, so there is none."""
+    """The size is a factor."""
     for node in rig.world.nodes.values():
         host = node.machine.host
-        if not (host.interruptible or rig.world.troubles[f"{host.provider}_down"]):
+        if not host.interruptible:
             dearer = replace(host, price_per_hour=host.price_per_hour * event.size)
             node.machine = replace(node.machine, host=dearer)
 

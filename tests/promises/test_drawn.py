@@ -3,7 +3,7 @@
 import pytest
 
 from tests.promises.rig import play
-from tests.promises.story import draw_for_one_controller, draw_for_one_provider, draw_with_profiles
+from tests.promises.story import draw, draw_for_one_controller, draw_for_one_provider, draw_with_profiles
 
 pytestmark = pytest.mark.slow
 
@@ -29,3 +29,8 @@ def test_the_same_where_controllers_come_and_go(seed):
 )
 def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
     assert play(draw_for_one_provider(seed)) is None
+
+
+@pytest.mark.parametrize("seed", [4000244004])
+def test_the_same_with_two_providers(seed):
+    assert play(draw(seed)) is None

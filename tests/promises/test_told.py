@@ -23,6 +23,9 @@ ONCE_BROKEN = {
     ),
     "every worker hangs on its job": story(Event("workers_stall", 5, 10), source="queue"),
     "a target of zero beside waiting jobs": story(Event("target_zero", 6, 3)),
+    "a first image that is broken fills every place": story(
+        Event("image_broken", 0, 24), hours=30, source="fixed", workload="command", jobs_per_hour=20, **BARE
+    ),
     "a short cap": story(Event("cap", 6, 3, 0.4)),
     "a cap during a rollout": story(Event("image_sound", 5), Event("cap", 7, 3, 0.4), load=500),
     "a rollout of workers whose ready line is gone": story(Event("image_sound", 6), workload="worker"),
@@ -97,3 +100,13 @@ ONCE_BROKEN = {
 @pytest.mark.parametrize("name", ONCE_BROKEN)
 def test_the_promises_hold_where_they_once_broke(name):
     assert play(ONCE_BROKEN[name]) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("image", "stage"), [("image_sound", "done"), ("image_slow", "halted")])
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_rollout_among_pods_judges_each_pod_by_its_own_speed(image, stage, seed):
+    stages = []
+    pods_alone = story(Event("market_empty", 0), Event(image, 5), seed=seed, pods="volume", hours=30)
+    assert play(pods_alone, lambda rig, _: stages.append(rig.store.state.rollout)) is None
+    assert stages[-1].stage == stage and len(stages[-1].tried) > 1

@@ -64,8 +64,8 @@ async def test_a_new_controller_can_stop_start_restart_and_destroy(site):
 
     assert (await site.client.start(id)).result is Result.DONE and node.power is Power.ON
     assert (await site.client.reboot(id)).result is Result.DONE and site.world.books.reboots == 1
-    for _ in range(2):
-        assert (await site.connect().client.destroy(id)).result is Result.DONE
+    for client in (site.connect().client, site.client):
+        assert (await client.destroy(id)).result is Result.DONE
     assert not site.world.nodes and await site.client.show(id) is None
 
 

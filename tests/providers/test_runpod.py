@@ -121,13 +121,13 @@ async def test_a_pod_without_a_price_is_unreadable(site):
     assert await answer_with(site, id, cost=None) == Unreadable(LABEL, id)
 
 
-async def test_a_copy_of_a_pod_gets_its_own_number(site):
+async def test_a_copy_of_a_pod_is_not_the_fleets(site):
     id = await site.running()
     (row,) = (await site.server.account.page({}))["pods"]
     copy = row | {"id": "copy", "createdAt": "2030-01-01T00:00:00Z"}
     site.server.mishaps.append(Mishap("GET", 200, {"pods": [copy, row]}))
-    first, second = await site.client.list_fleet("provers")
-    assert first.rental.id == id != second.rental.id
+    (ours,), (other,) = await site.client.list_fleet("provers"), site.client.others
+    assert ours.rental.id == id != other.rental.id
     await site.client.stop(id)
     assert site.server.requests[-1][1] == f"/v2/pods/{row['id']}/action"
 
@@ -176,3 +176,15 @@ def test_gpus_have_our_names_and_their_compute_capability(theirs, ours, compute_
         "",
     ]
     assert not list(pools_in(catalog, NEEDS.model_copy(update={"compute_cap": compute_cap + 1})))
+
+
+async def test_a_listing_that_lacks_a_pod_is_no_proof_that_it_is_gone(site):
+    id, restarted = await site.running(), site.connect().client
+    site.server.mishaps.append(Mishap("GET", 200, {"pods": []}, times=3))
+    assert (await restarted.destroy(id)).result is Result.UNKNOWN
+    with pytest.raises(Unavailable):
+        await restarted.show(id)
+    assert (await site.client.show(id)).rental.id == id, "the reply to its create named it"
+    site.world.destroy(site.world.nodes[id])
+    await site.simulation.clock.sleep(20 * 60)
+    assert await restarted.show(id) is None

@@ -13,6 +13,7 @@ from fleetwarden.clients.temporal.storage import back_up
 from fleetwarden.config.environment import home
 from fleetwarden.config.settings import settings_for
 from fleetwarden.console import print_json, say, tell
+from fleetwarden.domain.model.lease import LACKS
 from fleetwarden.domain.views.status import status_of
 from fleetwarden.errors import InputError
 from fleetwarden.operations.link import NO_WORKER, temporal_errors
@@ -39,6 +40,8 @@ def run(
         say(state.summary)
     if not state.dry_run and (state.instances or state.launches):
         tell("The controller has stopped. Instances bill until they stop themselves, or you `run` again.")
+        if unwatched := [str(i.id) for i in state.instances.values() if i.lease.watcher in LACKS]:
+            tell(f"These cannot stop themselves: {', '.join(unwatched)}. `shutdown --drain` removes all.")
 
 
 def worker(

@@ -39,10 +39,11 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
     stopped_by_another = stage is Stage.STOPPED and old.intent is None
     stayed_idle = old.rental.gpu_idle and rental.gpu_idle and not at_rest
     worked = not at_rest and has_worked_since(old, seen, worker, span)
-    # An earlier controller's cordon is ours to lift. Only a pin says that it may be a person's.
-    cordoned = worker and worker.cordoned and span.demand and span.demand.can_cordon
-    if cordoned and old.taken_over and not old.pinned and old.cordoned_at is None:
-        old = replace(old, cordoned_at=span.now)
+    # An earlier controller's cordon is ours to lift. A later one is a person's, as one beside a pin may be.
+    if old.may_inherit_cordon and not old.pinned and worker and span.demand and span.demand.can_cordon:
+        old = replace(
+            old, may_inherit_cordon=False, cordoned_at=span.now if worker.cordoned else old.cordoned_at
+        )
     new = replace(
         old,
         rental=rental,
@@ -56,6 +57,7 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         worked_at=span.now if worked else 0.0 if seen and not old.has_served else old.worked_at,
         standing_by=working and not (span.demand and span.demand.pending),
         was_stopped=old.was_stopped or stage is Stage.STOPPED,
+        seen_until_stop=old.seen_until_stop and not stopped_by_another,
         asked_back=old.asked_back and outbid,
         gpu_idle_for=old.gpu_idle_for + span.watched if stayed_idle else 0.0,
         declined_starts=0 if rental.holds_gpu else old.declined_starts,

@@ -95,6 +95,7 @@ def taken_over(state: FleetState, *, by_force: bool) -> FleetState:
         id: replace(
             each,
             taken_over=True,
+            may_inherit_cordon=True,
             pinned=each.pinned or id in pins,
             lease=replace(each.lease, claimed=True, holder=None if by_force else each.lease.holder),
         )

@@ -108,8 +108,8 @@ def observed(state: FleetState, observation: Observation) -> FleetState:
 
 
 def _needs_all_listings(state: FleetState) -> bool:
-    """A provider that is down may hold instances, and another controller's, that this one has never seen."""
-    return not state.accounts or only_watches(state)
+    """A new state may follow lost data, so a provider that is down may hold instances that it never saw."""
+    return not (state.accounts or state.instances or state.records) or only_watches(state)
 
 
 def visibly_changed(before: FleetState, after: FleetState) -> list[int]:
@@ -249,17 +249,15 @@ def _has_lapsed(order: Order, instance: Instance) -> bool:
 def _recorded(
     records: Mapping[int, TrackRecord], old: Instance, new: Instance, now: float
 ) -> Mapping[int, TrackRecord]:
-    record = record_of(records, new.host)
+    record = record_of(records, new.host, new.machine)
     errors = new.worker.errors_last_hour if new.worker else None
     errors = record.errors if errors is None else errors
-    # The instances of one pool share a record, and would overwrite each other's figures in every round.
-    known_rate, known_errors = (old.measured_rate, errors) if record.pooled else (record.rate, record.errors)
-    same_rate = abs((known_rate or 0.0) - (new.measured_rate or 0.0)) <= RATE_CHANGE_WORTH_NOTING * new.rate
-    if old.has_served and same_rate and errors == known_errors:
+    same_rate = abs((record.rate or 0.0) - (new.measured_rate or 0.0)) <= RATE_CHANGE_WORTH_NOTING * new.rate
+    if old.has_served and same_rate and errors == record.errors:
         return records
     if not old.has_served:
         record = replace(record, startups=record.startups + 1)
-        if old.phases_seen and not old.may_have_served:  # the startup was its first, and was seen whole
+        if old.phases_seen and not (old.may_have_served or old.was_stopped):  # its first startup, seen whole
             took = now - min(new.rental.rented_at, old.stage_since)  # the provider's clock may be ahead
             record = replace(record, startup_seconds=took, download_mbps=new.host.download_mbps)
     host = new.host
@@ -276,4 +274,9 @@ def _recorded(
         errors=errors,
         dlperf=host.dlperf,
     )
-    return bounded({**records, new.host.machine_id: record})
+    if (
+        host.is_anonymous and not old.has_served
+    ):  # a speed is one machine's, and its pool only counts startups
+        pool = record_of(records, host)
+        records = {**records, host.machine_id: replace(pool, startups=pool.startups + 1, used_at=now)}
+    return bounded({**records, new.machine: record})

@@ -232,7 +232,7 @@ def ban(state: FleetState, machine_id: int, reason: Words = "") -> FleetState:
 def clear_machine(state: FleetState, machine_id: int) -> FleetState:
     if machine_id not in state.records:
         raise InputError(f"Machine {machine_id} has no record. `fleetwarden machines` lists them.")
-    record = replace(state.records[machine_id], banned=False, failures=0, failed_at=None)
+    record = replace(state.records[machine_id], banned=False, failures=0, failed_at=None, declined_at=None)
     reasons = {id: reason for id, reason in state.ban_reasons.items() if id != machine_id}
     state = replace(state, records={**state.records, machine_id: record}, ban_reasons=reasons)
     return told(state, f"The operator cleared machine {machine_id}.")

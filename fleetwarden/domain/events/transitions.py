@@ -287,7 +287,7 @@ def _declined(state: FleetState, permit: Permit) -> FleetState:
     """A restart or start that the provider declines counts as a try, or the fleet would wait for ever."""
     instance = state.instances.get(permit.instance_id)
     if permit.offer and (host := permit.offer.offer.host).pooled:  # its stock was only a hint
-        record = replace(record_of(state.records, host), failed_at=state.now, used_at=state.now)
+        record = replace(record_of(state.records, host), declined_at=state.now, used_at=state.now)
         return replace(state, records=bounded({**state.records, host.machine_id: record}))
     if instance and permit.action is Action.RESTART and not permit.trial:
         return changed(state, instance.id, restarts=instance.restarts + 1)
@@ -345,7 +345,8 @@ def _removed(state: FleetState, instance: Instance, permit: Permit, *, confirmed
             if confirmed
             else changed(state, instance.id, stage=Stage.DESTROYING)
         )
-    state = changed(state, instance.id, intent=Action.STOP, parked=permit.hold, was_stopped=True)
+    state = changed(state, instance.id, was_stopped=True, seen_until_stop=not instance.may_have_served)
+    state = changed(state, instance.id, intent=Action.STOP, parked=permit.hold)
     return changed(state, instance.id, stage=Stage.STOPPED, stage_since=state.now) if confirmed else state
 
 

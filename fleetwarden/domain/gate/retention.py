@@ -3,7 +3,7 @@
 import math
 
 from fleetwarden.domain.events.holds import only_watches
-from fleetwarden.domain.events.rollouts import has_worked, launched_for, under_way
+from fleetwarden.domain.events.rollouts import has_worked, is_outdated, launched_for, under_way
 from fleetwarden.domain.gate.accounts import account_refusal, any_can_rent
 from fleetwarden.domain.gate.admission import refuse_start
 from fleetwarden.domain.gate.budget import ROUNDING, room_refusal, spend_limit
@@ -17,7 +17,7 @@ from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import DAY, rough_duration
 
 HURRIED = 1 / 3  # the share of `long_stopped` that is enough when a replacement needs the room
-_CANNOT_WAIT = (Ground.OPERATOR, Ground.CAP, Ground.OVER_LIMIT, Ground.WASTE)
+_CANNOT_WAIT = (Ground.OPERATOR, Ground.ABORTED, Ground.CAP, Ground.OVER_LIMIT, Ground.WASTE)
 
 
 def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
@@ -46,7 +46,8 @@ def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: P
 
 def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
     """No stop would keep its disk. So it waits out its hour running, unless money or a person cannot wait."""
-    if instance.stage in AT_REST or ground in _CANNOT_WAIT:
+    too_dear = ground is Ground.UNECONOMIC and policy.limits.max_cost_per_proof is not None
+    if instance.stage in AT_REST or ground in _CANNOT_WAIT or too_dear:
         return True
     calm_for = 0.0 if state.calm_since is None else state.now - state.calm_since
     rested = calm_for >= policy.safety.long_stopped and is_calm(state, policy)
@@ -76,7 +77,11 @@ def is_calm(state: FleetState, policy: Policy) -> bool:
 
 def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     """Why this stopped instance may now be destroyed, or None. Only time in a calm fleet counts."""
-    if instance.stage not in AT_REST or state.calm_since is None or not is_calm(state, policy):
+    if instance.stage not in AT_REST:
+        return None
+    if not instance.host.keeps_disk or (not instance.may_have_served and is_outdated(state, instance)):
+        return "its disk is erased, or has never served and has old settings, so it only holds a place"
+    if state.calm_since is None or not is_calm(state, policy):
         return None
     if account_refusal(state, instance.host, policy):
         return None

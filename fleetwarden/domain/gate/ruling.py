@@ -69,7 +69,7 @@ def _answer(
         why = f"{instance.rate:.0f}/hr at ${instance.host.price_per_hour:.2f}/hr"
         trial = needs_a_trial(state, instance, policy)
         return refuse_start(state, instance, policy) or replace(
-            permit, why=why, ready_in=policy.workload.resume, trial=trial, outbid=instance.outbid
+            permit, why=why, ready_in=_back_in(state, instance, policy), trial=trial, outbid=instance.outbid
         )
     if call.action in DESTRUCTIVE:
         return _destructive(state, instance, permit, policy)
@@ -156,7 +156,7 @@ def _destructive(state: FleetState, instance: Instance, permit: Permit, policy: 
         cuts_work_short=cannot_wait(state, instance, basis.ground, policy),
         trips_breaker=trips_breaker(state, instance, basis.ground, policy),
         trial=basis.ground is Ground.REPAIR and is_fleet_failure(state, instance),
-        ready_in=policy.workload.resume,
+        ready_in=_back_in(state, instance, policy),
         must_be_idle=traits.last_look is LastLook.NEW_WORK and not instance.failed,
         host_key=instance.host_key,
         status=instance.rental.status,
@@ -199,6 +199,14 @@ def _cordon(state: FleetState, instance: Instance, permit: Permit) -> Permit:
     """Only a removal ends the worker. One that is cordoned for a fault must be able to recover."""
     tell_host = instance.drain is Drain.OFF and bool(permit.then or instance.leaving)
     return replace(permit, tell_source=_can_cordon(state), tell_host=tell_host, host_key=instance.host_key)
+
+
+def _back_in(state: FleetState, instance: Instance, policy: Policy) -> float:
+    """After a start or a restart. With its disk erased, it takes as long as its first startup did."""
+    workload, record = policy.workload, state.records.get(instance.machine)
+    if instance.host.keeps_disk:
+        return workload.resume
+    return (record and record.startup_seconds) or workload.boot + workload.warmup
 
 
 def _can_cordon(state: FleetState) -> bool:

@@ -93,11 +93,13 @@ class Instance:
     parked: Hold | None = None  # why we stopped it, unless it was merely surplus
     interrupted: bool = False  # it is at rest, though nobody found it unneeded
     taken_over: bool = False  # from another controller
+    may_inherit_cordon: bool = False  # from that one, until the source has been read
     outbid: bool = False  # it is queued, and comes back by itself when the GPU is free
     times_outbid: int = 0
     worked_at: float = 0.0  # its last valid work
     standing_by: bool = False  # it serves and looks well, and no job is known to wait
     was_stopped: bool = False  # ever
+    seen_until_stop: bool = False  # each stop was ours, and we saw that it had not served by then
     asked_back: bool = False  # it has had a start since it was outbid
     lease: Lease = field(default_factory=Lease)
 
@@ -177,7 +179,7 @@ class Instance:
     @property
     def may_have_served(self) -> bool:
         """Also unseen: while SSH failed, just before it lost its GPU, or under another controller."""
-        lost_its_gpu = self.was_stopped or self.times_outbid > 0
+        lost_its_gpu = (self.was_stopped and not self.seen_until_stop) or self.times_outbid > 0
         return self.has_served or self.blind_since is not None or lost_its_gpu or self.taken_over
 
     @property

@@ -29,6 +29,7 @@ class TrackRecord:
     download_mbps: float | None = None  # as advertised, when `startup_seconds` was measured
     provider: str = FIRST_PROVIDER
     pooled: bool = False
+    declined_at: float | None = None  # when the pool last had nothing to rent
 
     @property
     def rate(self) -> float | None:
@@ -38,17 +39,21 @@ class TrackRecord:
         return self.banned or now < self.avoided_until(per_failure)
 
     def avoided_until(self, per_failure: float) -> float:
-        if self.failed_at is None:
-            return 0.0
-        if not self.pooled:
-            return self.failed_at + per_failure * self.failures
         # One bad machine says little about its pool.
-        return self.failed_at + max(POOL_RESTS, per_failure * (self.failures - self.startups - 1))
+        for_pool = max(POOL_RESTS, per_failure * (self.failures - self.startups - 1))
+        waits = (
+            (self.failed_at, for_pool if self.pooled else per_failure * self.failures),
+            (self.declined_at, POOL_RESTS),
+        )
+        return max([at + wait for at, wait in waits if at is not None], default=0.0)
 
 
-def record_of(records: Mapping[int, TrackRecord], host: Host) -> TrackRecord:
+def record_of(records: Mapping[int, TrackRecord], host: Host, machine: int = 0) -> TrackRecord:
+    """`machine` is an instance's, which in a pool has a record of its own."""
     new = TrackRecord(host.gpu_name, host.num_gpus, host.ram_gib, dlperf=host.dlperf)
-    return replace(records.get(host.machine_id, new), provider=host.provider, pooled=host.is_anonymous)
+    return replace(
+        records.get(machine or host.machine_id, new), provider=host.provider, pooled=host.is_anonymous
+    )
 
 
 def bounded(records: Mapping[int, TrackRecord]) -> Mapping[int, TrackRecord]:

@@ -275,7 +275,7 @@ def _rate(state: FleetState, instance: Instance) -> float:
     witness = instance.witness
     if not state.controller:  # a release that knew no witnesses
         most = MOST_CREDIBLE_SPEEDUP * instance.expected_rate
-    elif witness and witness.machine_id != instance.rental.host.machine_id:
+    elif witness and witness.machine_id != instance.machine:
         most = max(witness.rate, instance.counted_rate)
     else:
         most = max(instance.expected_rate, instance.counted_rate)

@@ -11,6 +11,7 @@ from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import DAY, HOUR, MINUTE
 
 IDLE_GPU_SHOWS_NO_JOB = 15 * MINUTE
+FOR_MONEY_OR_A_PERSON = ("operator", "aborted", "cap", "over_limit", "waste", "uneconomic")
 
 
 def destroyed_too_soon(state: FleetState, instance: Instance, ground: Ground, bounds: Bounds) -> str | None:
@@ -22,8 +23,7 @@ def destroyed_too_soon(state: FleetState, instance: Instance, ground: Ground, bo
         return None
     if not instance.host.keeps_disk:
         calm_for = state.now - state.calm_since if state.calm_since and _is_calm(state) else 0.0
-        could_not_wait = ground in (Ground.OPERATOR, Ground.CAP, Ground.OVER_LIMIT, Ground.WASTE)
-        if could_not_wait or (ground is Ground.SURPLUS and calm_for >= bounds.long_stopped):
+        if ground in FOR_MONEY_OR_A_PERSON or (ground is Ground.SURPLUS and calm_for >= bounds.long_stopped):
             return None
         return "it had served, and lost its disk before it had been unneeded for long in a calm fleet"
     if instance.stage not in AT_REST:

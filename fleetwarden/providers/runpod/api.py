@@ -41,7 +41,7 @@ class Api:
     def __init__(self, url: str, key: str, clock: Clock, redact: Callable[[str], str]) -> None:
         if not (key.isascii() and key.isprintable()):
             raise AccessDenied("RUNPOD_API_KEY has characters that no key has. Copy the key again.")
-        self._url, self._clock, self.redact = url, clock, redact
+        self._url, self.clock, self.redact = url, clock, redact
         headers = {"Authorization": f"Bearer {key}", "User-Agent": "fleetwarden"}
         self._http = http_client(httpx.AsyncClient, url, base_url=url, headers=headers, timeout=TIMEOUT / 2)
 
@@ -69,17 +69,18 @@ class Api:
 
     async def change(
         self, method: str, path: str, body: Mapping[str, Any] | None = None, secrets: Iterable[str] = ()
-    ) -> Outcome:
+    ) -> tuple[Outcome, bytes]:
+        """With the reply of one that is done."""
         try:
             status, content = await self._send(self._http.build_request(method, path, json=body))
         except BROKEN_EXCHANGE as error:
             result = Result.DECLINED if isinstance(error, NEVER_CONNECTED) else Result.UNKNOWN
-            return Outcome(result, f"RunPod gave no readable reply ({type(error).__name__})")
+            return Outcome(result, f"RunPod gave no readable reply ({type(error).__name__})"), b""
         if 200 <= status < 300:
-            return Outcome(Result.DONE)
+            return Outcome(Result.DONE), content
         refused = Result.NO_CREDIT if status == 402 else Result.DECLINED
         result = refused if _is_refusal(status, content) else Result.UNKNOWN
-        return Outcome(result, self._describe(status, content, secrets))
+        return Outcome(result, self._describe(status, content, secrets)), b""
 
     async def listen(self, path: str, query: Mapping[str, Any]) -> str:
         """What a stream sends in its first seconds."""
@@ -110,7 +111,7 @@ class Api:
             repeatable = status == 429 or (status >= 500 and request.method == "GET")
             if not repeatable or wait > LONGEST_HOLD or attempt == TRIES:
                 break
-            await self._clock.sleep(wait)
+            await self.clock.sleep(wait)
         return status, content
 
     def _describe(self, status: int, content: bytes, secrets: Iterable[str] = ()) -> str:

@@ -13,6 +13,7 @@ from fleetwarden.domain.model.actions import Outcome, Result
 from fleetwarden.domain.model.market import Offer, is_ours
 from fleetwarden.domain.model.requirements import HostRequirements
 from fleetwarden.domain.model.text import printable
+from fleetwarden.domain.model.units import MINUTE
 from fleetwarden.errors import FleetwardenError, Unavailable
 from fleetwarden.providers.runpod.api import Api, Reply
 from fleetwarden.providers.runpod.catalog import IDS, Catalog, Pool, catalog_query, number_for, pools_in
@@ -21,6 +22,7 @@ from fleetwarden.providers.runpod.start import create_body
 
 MOST_PAGES = 20  # of 1,000 pods
 LOG_LINES = 500
+ABSENCE_PROVES_IT = 15 * MINUTE
 
 
 class _Row(Tag):
@@ -47,7 +49,8 @@ class RunPodClient:
     def __init__(self, api: Api, registry: str | None = None, *, read_only: bool = False) -> None:
         self.others: list[Listed] | None = None
         self._api, self._registry, self._read_only = api, registry, read_only
-        self._pod_ids: dict[int, str] = {}  # by number, until RunPod says that the pod is gone
+        self._pod_ids: dict[int, str] = {}  # by number
+        self._missed_since: dict[int, float] = {}
         self._pools: dict[int, Pool] = {}
 
     async def aclose(self) -> None:
@@ -63,9 +66,13 @@ class RunPodClient:
 
     async def show(self, instance_id: int) -> Listed | None:
         path = await self._path(instance_id)
-        row = await self._api.read(path, _Row) if path else None
+        if path is None:  # only listings can tell then, and one may be wrong
+            now = self._api.clock.now()
+            if now - self._missed_since.setdefault(instance_id, now) < ABSENCE_PROVES_IT:
+                raise UnreadableRow(f"RunPod does not list instance {instance_id} now.")
+            return None
+        row = await self._api.read(path, _Row)
         if row is None or row.status == GONE:
-            self._pod_ids.pop(instance_id, None)
             return None
         if isinstance(listed := _read(row, instance_id), Listed):
             return listed
@@ -99,9 +106,11 @@ class RunPodClient:
             return Outcome(Result.DECLINED, "no search has found that offer", called_off=True)
         number = secrets.choice(IDS)
         body = create_body(self._pools[offer_id], number, label, spec, self._registry)
-        outcome = await self._api.change(
+        outcome, reply = await self._api.change(
             "POST", "pods", body, [v for v in body["env"].values() if v != label]
         )
+        with suppress(ValidationError):
+            self._pod_ids[number] = Tag.model_validate_json(reply).id
         return replace(outcome, instance_id=number) if outcome.result is Result.DONE else outcome
 
     async def start(self, instance_id: int) -> Outcome:
@@ -137,7 +146,7 @@ class RunPodClient:
             return Outcome(Result.DECLINED, str(error))
         if path is None:
             return Outcome(Result.DECLINED, "RunPod lists no such pod")
-        return await self._api.change("POST", f"{path}/action", {"action": action})
+        return (await self._api.change("POST", f"{path}/action", {"action": action}))[0]
 
     async def _path(self, number: int) -> str | None:
         if number not in self._pod_ids:
@@ -168,4 +177,6 @@ class RunPodClient:
 
 
 def _read(row: _Row, number: int) -> Listed | Unreadable:
+    if number != row.number:  # a copy, which is not the fleet's
+        row = row.model_copy(update={"env": {}})
     return listed_from(row.model_dump(), row, number)

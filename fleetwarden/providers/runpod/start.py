@@ -15,6 +15,8 @@ from fleetwarden.providers.runpod.pods import LABEL, NUMBER, PRICE
 
 LONGEST_NAME = 60
 PIECE = 1200  # characters. The largest launch then fits into the 50 variables that a pod may have
+# Only if the script does not run. RunPod would start a command that ends again without end.
+CANNOT_UNPACK = "echo ERROR: the image needs base64 and gzip; while :; do sleep 60; done"
 
 
 def create_body(
@@ -43,7 +45,7 @@ def create_body(
         "ports": [f"{port}/tcp" for port in dict.fromkeys((22, *spec.ports))],
         "env": {NUMBER: str(number), LABEL: label, PRICE: f"{price:.6f}", **pieces},
         "entrypoint": ["/bin/sh", "-c"],
-        "cmd": [f'start=$({unpack}); unset {" ".join(pieces)}; eval "$start"'],
+        "cmd": [f'start=$({unpack}); unset {" ".join(pieces)}; eval "$start"; {CANNOT_UNPACK}'],
     }
     return {name: value for name, value in body.items() if value}
 

@@ -19,16 +19,19 @@ if [ "$fw_volume" ] && [ "$fw_state" ] && [ ! -e "$fw_state" ]; then
     ln -s "$fw_volume/.fleetwarden" "$fw_state"
 fi
 
+start_sshd() {
+    command -v sshd >/dev/null || install_sshd
+    mkdir -p /run/sshd && (umask 077 && printf %s "$fw_host_key" >/run/fleetwarden_host_key) &&
+        "$(command -v sshd)" -h /run/fleetwarden_host_key -p 22 -o PermitRootLogin=prohibit-password \
+            -o AllowTcpForwarding=yes -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no
+}
+
 # Before the workload, which may want the package manager too, and should never run unseen.
-until command -v sshd >/dev/null || install_sshd; do
-    echo "ERROR: the image has no sshd, and none could be installed"
+until start_sshd; do
+    echo "ERROR: no sshd can be started. The image must run as root, and have sshd or a package manager"
     sleep 60 &
     wait $!
 done
-mkdir -p /run/sshd
-(umask 077 && printf %s "$fw_host_key" >/run/fleetwarden_host_key)
-"$(command -v sshd)" -h /run/fleetwarden_host_key -p 22 -o PermitRootLogin=prohibit-password \
-    -o AllowTcpForwarding=yes -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no
 
 (eval "$fw_onstart")
 # Waiting also reaps orphans, which is a first process's duty.

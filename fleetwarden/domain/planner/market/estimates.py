@@ -53,7 +53,7 @@ class Appraiser:
         self._blemished: dict[int, TrackRecord] = {}  # the few that `ranked` may have to avoid
         self._claims: dict[Kind, list[tuple[float, int]]] = {}  # by GPU: speed and machine
         for machine_id, record in records.items():
-            if record.banned or record.failed_at is not None:
+            if record.banned or record.avoided_until(policy.safety.avoid_failed_for):
                 self._blemished[machine_id] = record
             if record.rate is not None:
                 speed = max(record.rate / self._profile_rate(record.ram_gib, record.dlperf), SLOWEST)
@@ -85,9 +85,9 @@ class Appraiser:
         speed = self._speeds.get(self._kind(host), 1.0)
         return speed * self._profile_rate(host.ram_gib, host.dlperf)
 
-    def witness(self, host: Host) -> Witness | None:
+    def witness(self, host: Host, machine: int = 0) -> Witness | None:
         for speed, machine_id in self._claims.get(self._kind(host), ()):
-            if machine_id != host.machine_id:
+            if machine_id != (machine or host.machine_id):
                 return Witness(machine_id, round(speed * self._profile_rate(host.ram_gib, host.dlperf), 1))
         return None
 

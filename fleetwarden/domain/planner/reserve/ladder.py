@@ -45,7 +45,8 @@ def means_of(offers: Sequence[RankedOffer], reach: Reach, policy: Policy) -> Mea
     # Idling pays until it has cost as much as a stop and a start, which may end in a new launch.
     hold = min(max(resume + (1 - START_CHANCE) * entry / price, MINUTE), LONGEST_HOLD)
     most = rate * min(policy.limits.max_instances, hourly_budget(policy) / price)
-    return Means(rate, price, disk_price, most, reach.per_hour, lead, resume, hold)
+    keeps_disk = any(each.offer.host.keeps_disk for each in offers)
+    return Means(rate, price, disk_price, most, reach.per_hour, lead, resume, hold, keeps_disk)
 
 
 def choose_reserve(outlook: Forecast, wait: float, means: Means | None, policy: Policy) -> Reserve:
@@ -65,7 +66,7 @@ def choose_reserve(outlook: Forecast, wait: float, means: Means | None, policy: 
     # With a longer wait, launches are in time for a burst that is larger than any so far.
     launches_serve = wait >= 2 * means.lead
     # A slow start saves few jobs, so fewer are kept stopped. A capped queue hides how many to start.
-    stoppable = max(1 - means.resume / wait, 0.0) if policy.tuning.stop_idle else 0.0
+    stoppable = max(1 - means.resume / wait, 0.0) if policy.tuning.stop_idle and means.keeps_disk else 0.0
     if outlook.saturated_at is not None:
         stoppable = min(stoppable, STOPPED_IF_CAPPED)
     places = round(PLACES * policy.limits.max_instances)

@@ -23,6 +23,7 @@ class Means(NamedTuple):
     lead: float  # from a launch to service
     resume: float  # from a start to service
     hold: float  # how long idle capacity keeps running
+    keeps_disk: bool = True  # or a stopped instance is no reserve
 
 
 class Replay:

@@ -91,7 +91,7 @@ def _judged(state: FleetState, rollout: Rollout, policy: Policy) -> Rollout:
         if why := breakage(state, instance, rollout):
             # After it has served, the settings are only one possible cause, so launches are not held.
             return _halted(rollout, why, doubtful=instance.has_served)
-    measured = [i.host.machine_id for i in new if i.has_served and i.measured_rate is not None]
+    measured = [i.machine for i in new if i.has_served and i.measured_rate is not None]
     rollout = replace(rollout, tried=tuple(dict.fromkeys((*rollout.tried, *measured)))[:MOST_TRIED])
     why, in_doubt = slowness(state, rollout, policy)
     if why:

@@ -33,7 +33,6 @@ SHOWN_OFFERS = 8
 CANDIDATES = 20  # a limit that refuses this many of the best offers is not worth filling with worse
 NO_OFFER = Refusal(RefusalCode.NO_OFFER, "no machine on offer can be rented")
 _OF_ANY_OFFER = (RefusalCode.ROLLOUT, RefusalCode.INSTANCES, RefusalCode.DEMAND_UNKNOWN)
-BURST_SHARE = 0.5  # of the horizon, for capacity beyond the usual demand
 
 
 class Draft:
@@ -46,7 +45,7 @@ class Draft:
         self._witnesses = {
             i.id: witness
             for i in state.instances.values()
-            if (witness := appraiser.witness(i.host)) != i.witness
+            if (witness := appraiser.witness(i.host, i.machine)) != i.witness
         }
         state = with_estimates(state, self.expected_rates, self._witnesses)
         self.state, now, demand = state, state.now, state.demand
@@ -137,8 +136,7 @@ class Draft:
         tuning = self.policy.tuning
         lasting = max(self.outlook.usual_per_hour, self.reserve.running + self.reserve.stopped)
         filled = min(max((lasting - beside) / max(rate, 1e-9), 0.0), 1.0)
-        brief = BURST_SHARE * tuning.horizon
-        return brief + filled * max(tuning.steady_horizon - brief, 0.0)
+        return tuning.horizon + filled * max(tuning.steady_horizon - tuning.horizon, 0.0)
 
     def cost_over(self, offer: RankedOffer, horizon: float) -> float:
         """A job's cost if the startup is paid off over `horizon`."""
@@ -252,7 +250,8 @@ class Draft:
 def _could_work(state: FleetState, stopped: Instance) -> bool:
     failure = failure_of(stopped)
     never_will = not stopped.has_served and is_outdated(state, stopped)
-    return not (stopped.parked is Hold.UNFIT or never_will or (failure and failure.hardware))
+    unfit = stopped.parked is Hold.UNFIT or (failure and failure.hardware)
+    return stopped.host.keeps_disk and not (unfit or never_will)
 
 
 def _new_estimates(state: FleetState, appraiser: Appraiser, digest: str) -> dict[int, float]:

@@ -46,7 +46,8 @@ def _restock(draft: Draft) -> None:
     if draft.calls or draft.state.fault or lacks < BUSY_ENOUGH * draft.reach.rate:
         return
     if launches_left(draft.state, draft.policy) >= draft.policy.limits.max_launches:
-        launch_best(draft, f"The reserve lacks {lacks:.0f}/hr, to be stopped once it has started")
+        stoppable = [each for each in _by_value(draft) if each.offer.host.keeps_disk]
+        draft.launch_first(stoppable, f"The reserve lacks {lacks:.0f}/hr, to be stopped once it has started")
 
 
 def _reason_to_add(draft: Draft, rate: float) -> str:

@@ -78,7 +78,7 @@ def release_parked(draft: Draft) -> None:
         elif instance.stage is Stage.QUEUED:
             why = f"It has waited {rough_duration(idle)} for its GPU"
         elif instance not in draft.stopped():
-            why = "It is stopped, and would not work if it were started"
+            why = "It is stopped, and a start would not bring it back to work"
         elif idle >= _worth_parking_for(draft, instance) and not _in_reserve(draft, instance):
             why = f"After {rough_duration(idle)} stopped, a new start is cheaper than its disk"
         else:
