@@ -75,7 +75,10 @@ def rival_after(before: FleetState, after: FleetState, watched: float) -> Rival 
     if rival.gone or any(not old or old.lease.holder != new.lease.holder for old, new in pairs):
         return Rival(lived=rival.lived)
     running = [each for each in theirs if each.rental.status == RentalStatus.RUNNING]
-    read = any(each.lease.holder and each.probe and not each.probe.error for each in running)
+    # A pod starts without a lease, and a live controller would write one. Earlier releases wrote none.
+    read = any(
+        (each.lease.holder or each.host.pooled) and each.probe and not each.probe.error for each in running
+    )
     return (
         replace(rival, quiet_for=rival.quiet_for + watched) if read or not (running or rival.lived) else rival
     )
