@@ -53,7 +53,9 @@ class Observer:
         if strays := [
             id for id in request.host_keys if not any(id in each.ids for each in services.accounts)
         ]:
-            troubles.append(f"Instance {strays[0]} is at a provider that fleet.providers no longer names.")
+            troubles.append(
+                f"Put the provider of {strays[0]} back into fleet.providers, since its instances bill."
+            )
         if troubles:
             problems["provider"] = one_line(services.redact(" ".join(troubles)), 400)
         if roll.unreadable:

@@ -89,4 +89,7 @@ class Reloader:
                 raise InputError(
                     f"{key} cannot change in a running controller. Change it back, or restart that."
                 )
+        dropped = self._services.roster.in_use - {*settings.fleet.providers}
+        if dropped := dropped & {*self._services.settings.fleet.providers}:
+            raise InputError(f"fleet.providers must keep {min(dropped)} until its instances are removed.")
         return settings

@@ -78,6 +78,12 @@ def _listed(names: object) -> object:
     return () if names is None else [names] if isinstance(names, str) else names
 
 
+def _providers(typed: tuple[str, ...]) -> tuple[str, ...]:
+    if not (names := provider_names(typed)):
+        raise ValueError('name at least one, as in ["vast"]')
+    return names
+
+
 Url = Annotated[str, AfterValidator(web_address)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 VariableName = Annotated[
@@ -108,7 +114,7 @@ class FleetSettings(Section):
     time_zone: Annotated[str, AfterValidator(_time_zone)] = Field(
         "UTC", description='The zone in which the times of directives are read, such as "Europe/Berlin"'
     )
-    providers: Annotated[Names, AfterValidator(provider_names), Field(min_length=1)] = Field(
+    providers: Annotated[Names, AfterValidator(_providers)] = Field(
         (FIRST_PROVIDER,), description='Where to rent: "vast", "runpod" or both'
     )
 

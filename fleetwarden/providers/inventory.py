@@ -49,6 +49,11 @@ class Inventory:
         return {row.rental.id: row.ssh for row in chain(*self._last.values()) if row.ssh}
 
     @property
+    def in_use(self) -> set[str]:
+        """The providers that have instances of ours."""
+        return {name for name, rows in self._last.items() if rows}
+
+    @property
     def others(self) -> list[Rental] | None:
         """None if no listing has shown a whole account."""
         known = [roster.others for roster in self._rosters.values() if roster.others is not None]

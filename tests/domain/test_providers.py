@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fleetwarden.domain.events import orders
 from fleetwarden.domain.events.observations import observed
 from fleetwarden.domain.events.peers import peers_of
 from fleetwarden.domain.model.accounts import Standing
@@ -98,6 +99,14 @@ def test_the_budget_and_a_person_do_not_wait_for_that():
     assert answer(state, Action.STOP, 1, policy({"budget_per_hour": 0.2})) == "over_limit"
     restarted = after(replace(state, orders={1: Order(Action.RESTART)}), Action.RESTART, 1).instances[1]
     assert (restarted.stage, restarted.has_served) == (Stage.STARTING, False)
+
+
+def test_an_order_that_would_not_do_what_it_says_is_refused():
+    state = on_both(pod(serving(1), keeps_disk=False))
+    with pytest.raises(InputError, match="would erase"):
+        orders.remove(state, 1, Order(Action.STOP))
+    with pytest.raises(InputError, match=f"Its pool is {POOL}"):
+        orders.ban(state, 1)
 
 
 def test_a_refusal_for_credit_holds_only_that_provider_and_only_for_a_while():

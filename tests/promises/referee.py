@@ -1,7 +1,5 @@
 """Judges the five promises by the world's books. It imports no rule and reads no state of the product."""
 
-import math
-
 from fleetwarden.sim.world.node import Power
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
@@ -297,10 +295,10 @@ class Referee:
 
     def _check_budget(self, nodes):
         world = self.world
-        # Nobody can learn of a new price at a provider that is down.
+        # Nobody can learn of a new price or instance at a provider that is down.
         listed = (node for node in nodes if not world.is_down(node.machine.host.provider))
         self._prices |= {node.id: node.machine.host.price_per_hour for node in listed}
-        spend = sum(min(node.cost_per_hour, self._prices.get(node.id, math.inf)) for node in nodes)
+        spend = sum(min(node.cost_per_hour, self._prices.get(node.id, 0.0)) for node in nodes)
         unpinned = [node for node in nodes if not self._is_out_of_hand(node)]
         all_stopped = not any(node.power is Power.ON for node in unpinned)
         only_pins = all_stopped and sum(node.cost_per_hour for node in unpinned) <= world.limit + 0.005

@@ -60,7 +60,7 @@ async def offers(
         books = OfferBooks(accounts, needs, clock)
         found = await search_market(books, state, policy, wanted)
     if books.problem:
-        tell(books.problem)
+        tell(f"A provider is left out. {books.problem}")
     market, bids = found.ranked(state, policy), found.bid_prices
     ranked, left_out = market.ranked, market.left_out
     if options.as_json:
@@ -119,7 +119,7 @@ def _show(
                 f"{row.rate:.0f}",
                 price(row.cost_per_job),
                 rough_duration(row.startup),
-                f"{row.download_mbps:.0f}",
+                f"{row.download_mbps:.0f}" if row.download_mbps else "-",
                 row.track_record or "-",
             )
             for row in ranked[:limit]

@@ -139,6 +139,6 @@ def _instance_row(instance: InstanceStatus) -> Sequence[object]:
         rough_duration(instance.age_seconds),
         "pinned. " * instance.pinned
         + "out of date. " * bool(instance.outdated)
-        + {"no_key": "no key. ", "on": "", None: ""}.get(instance.watcher, "no watcher. ")
+        + "no watcher. " * (instance.watcher not in ("on", None))
         + instance.note,
     )

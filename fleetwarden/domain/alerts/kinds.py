@@ -61,7 +61,7 @@ OF_THE_FLEET = {
     ),
     "unwatched": Kind(
         "An instance could not stop itself without a controller.",
-        'Give the image what it lacks, or set `safety.orphan_after` to "none". A pod never can.',
+        'RunPod has no watcher. Elsewhere, give the image what it lacks, or set `safety.orphan_after` to "none".',
         repeats=False,
     ),
     "rival": Kind(

@@ -143,6 +143,9 @@ def remove(state: FleetState, instance_id: int, order: Order | None = None) -> F
         raise InputError(f"An order is to stop or destroy, not to {order.action}.")
     if order.replace and not order.drain:
         raise InputError("An instance that is being replaced works on until then, so it cannot go at once.")
+    instance = state.instances.get(instance_id)
+    if order.action is Action.STOP and instance and not instance.host.keeps_disk:
+        raise InputError(f"A stop would erase the disk of {instance_id}. To destroy it, leave out --stop.")
     return _ordered(state, instance_id, order)
 
 
@@ -217,6 +220,10 @@ def take_over(state: FleetState) -> FleetState:
 
 @command("Machine {machine_id} is banned. Its instances stay.")
 def ban(state: FleetState, machine_id: int, reason: Words = "") -> FleetState:
+    if (pod := state.instances.get(machine_id)) and pod.host.pooled:
+        raise InputError(
+            f"{machine_id} is an instance, on a machine without a name. Its pool is {pod.host.machine_id}."
+        )
     if sum(record.banned for id, record in state.records.items() if id != machine_id) >= MOST_BANS:
         raise InputError(f"The limit is {MOST_BANS} banned machines. Clear one first.")
     if len(reason) > LONGEST_REASON:

@@ -79,8 +79,10 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     """Why this stopped instance may now be destroyed, or None. Only time in a calm fleet counts."""
     if instance.stage not in AT_REST:
         return None
-    if not instance.host.keeps_disk or (not instance.may_have_served and is_outdated(state, instance)):
-        return "its disk is erased, or has never served and has old settings, so it only holds a place"
+    if not instance.host.keeps_disk:
+        return "its stop has erased its disk, so it only holds a place"
+    if not instance.may_have_served and is_outdated(state, instance):
+        return "it has never served and has old settings, so it only holds a place"
     if state.calm_since is None or not is_calm(state, policy):
         return None
     if account_refusal(state, instance.host, policy):

@@ -1,9 +1,18 @@
 """What a workload needs of a host. It is the `[host]` section of a profile."""
 
-from pydantic import Field
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from fleetwarden.domain.model.market import OfferFilter
 from fleetwarden.domain.model.policy import Amount, Count, Duration, Section
+
+
+def _folder(path: str) -> str:
+    if path and not re.fullmatch(r"(/[\w.-]+)+/?", path):
+        raise ValueError('expected the whole path of a folder, without spaces, such as "/root/.cache"')
+    return path.removesuffix("/")
 
 
 class HostRequirements(Section):
@@ -22,7 +31,7 @@ class HostRequirements(Section):
     countries: tuple[str, ...] = ()  # empty is any
     open_ports: Count = 0  # that the host must be able to publish
     # The folder to keep where a stop erases the disk. Unset is paths.download, if there is a download.
-    volume: str = Field("", pattern=r"^(/[\w.-]+)*$")
+    volume: Annotated[str, AfterValidator(_folder)] = ""
 
     def narrowed(self, wanted: OfferFilter) -> "HostRequirements | None":
         """None if no GPU or no country is in both."""

@@ -29,7 +29,7 @@ def machine_rows(
     return [
         (
             str(machine_id),
-            at_provider(one_line(record.gpu_name, 30) or "-", record.provider),
+            at_provider(one_line(record.gpu_name, 30) or "-", record.provider) + ", pool" * record.pooled,
             _figure(record.ram_gib or None),
             _figure(record.bench_rate),
             _figure(record.delivered_rate),

@@ -27,7 +27,7 @@ def open_account(settings: Settings, secrets: Secrets, clock: Clock) -> Account:
         IDS,
         has_balance=False,
         watcher_url=None,  # the rights of a pod's own key are not documented
-        searches="RunPod's secure cloud",
+        searches="RunPod's secure cloud (which tells no bandwidth, reliability or contract)",
         untried="whether the key may rent, and whether the account has credit",
         warnings=("Pods have no watcher, so they bill on while no controller runs.",),
     )
