@@ -130,3 +130,11 @@ def test_a_syntax_error_elsewhere_does_not_hide_the_fleet_and_its_name_is_never_
     file.write_text('[limits]\nmax_instances = = 3\n[fleet]\nround_interval = "1m"\n')
     with pytest.raises(InputError, match="not valid TOML"):
         load_fleet_settings(file)
+
+
+async def test_a_provider_cannot_be_dropped_while_it_has_instances(site, simulation, monkeypatch):
+    monkeypatch.setenv("RUNPOD_API_KEY", API_KEY)
+    simulation.world.rent(next(iter(simulation.world.market.offers)), "fleetwarden:provers:a")
+    await site.services.roster.take()
+    site.write(fleet={"providers": ["runpod"]})
+    assert "must keep vast" in (await site.reloader.reload()).refusal

@@ -60,8 +60,8 @@ OF_THE_FLEET = {
         "Correct the profile, with `fleetwarden inspect ID`.",
     ),
     "unwatched": Kind(
-        "An instance could not stop itself without a controller.",
-        'RunPod has no watcher. Elsewhere, give the image what it lacks, or set `safety.orphan_after` to "none".',
+        "An instance has no watcher, so it could not stop itself.",
+        'Pods have none. Otherwise give the image what it lacks, or set `safety.orphan_after` to "none".',
         repeats=False,
     ),
     "rival": Kind(

@@ -51,9 +51,8 @@ class TrackRecord:
 def record_of(records: Mapping[int, TrackRecord], host: Host, machine: int = 0) -> TrackRecord:
     """`machine` is an instance's, which in a pool has a record of its own."""
     new = TrackRecord(host.gpu_name, host.num_gpus, host.ram_gib, dlperf=host.dlperf)
-    return replace(
-        records.get(machine or host.machine_id, new), provider=host.provider, pooled=host.is_anonymous
-    )
+    record = records.get(machine or host.machine_id, new)
+    return replace(record, provider=host.provider, pooled=host.is_anonymous and not machine)
 
 
 def bounded(records: Mapping[int, TrackRecord]) -> Mapping[int, TrackRecord]:

@@ -81,7 +81,8 @@ def _why_not_the_machine(host: Host, state: FleetState, policy: Policy) -> str:
         reason = state.ban_reasons.get(host.machine_id)
         return f"the machine is banned: {reason}" if reason else "the machine is banned"
     if (left := record.avoided_until(per_failure) - state.now) > 0:
-        return f"the {'pool' if record.pooled else 'machine'} failed, and is avoided for another {rough_duration(left)}"
+        what = "pool" if record.pooled else "machine"
+        return f"the {what} failed, and is avoided for another {rough_duration(left)}"
     rented = [i.host for i in state.instances.values()] + [x.offer.offer.host for x in state.launches]
     if any(each.machine_id == host.machine_id for each in rented):
         return "the fleet has an instance on this machine already"
