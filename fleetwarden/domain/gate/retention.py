@@ -6,9 +6,10 @@ from fleetwarden.domain.events.holds import only_watches
 from fleetwarden.domain.events.rollouts import has_worked, is_outdated, launched_for, under_way
 from fleetwarden.domain.gate.accounts import account_refusal, any_can_rent
 from fleetwarden.domain.gate.admission import refuse_start
-from fleetwarden.domain.gate.budget import ROUNDING, room_refusal, spend_limit
+from fleetwarden.domain.gate.budget import ROUNDING, hourly_budget, room_refusal, spend_limit
 from fleetwarden.domain.gate.needs import is_short
 from fleetwarden.domain.model.actions import Action, Ground, Hold, RefusalCode
+from fleetwarden.domain.model.commitments import committed_per_hour
 from fleetwarden.domain.model.directives import DirectiveKind
 from fleetwarden.domain.model.instances import AT_REST, Instance, Stage, failure_of
 from fleetwarden.domain.model.policy import Policy
@@ -90,10 +91,7 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     calm_for, long = state.now - max(instance.stage_since, state.calm_since), policy.safety.long_stopped
     if calm_for < HURRIED * long:
         return None
-    refusal = refuse_start(state, instance, policy)
-    if refusal and refusal.code is RefusalCode.FILTER and not room_refusal(state, instance.host, policy):
-        refusal = None  # a filter may end or be a mistake, and the instance is in no replacement's way
-    unusable = instance.outbid or instance.parked is Hold.UNFIT or refusal is not None
+    unusable = instance.outbid or instance.parked is Hold.UNFIT or _cannot_start(state, instance, policy)
     if not unusable and is_short(state, policy, long, sure=True):
         return None
     idle = f"it has been {instance.stage_name} for {rough_duration(state.now - instance.stage_since)}"
@@ -105,6 +103,16 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     if stuck and _makes_room(state, instance, policy):
         return f"{idle}, and the limits leave no other room for its replacement"
     return None
+
+
+def _cannot_start(state: FleetState, instance: Instance, policy: Policy) -> bool:
+    """A refusal that passes says nothing about whether the instance is needed."""
+    refusal, host = refuse_start(state, instance, policy), instance.host
+    if refusal and refusal.code is RefusalCode.FILTER:  # it may end or be a mistake
+        return room_refusal(state, host, policy) is not None  # unless the instance is in a replacement's way
+    if refusal and refusal.code is RefusalCode.DAILY_BUDGET:  # dear hours leave the day by themselves
+        return committed_per_hour(state) + host.price_per_hour - host.disk_per_hour > hourly_budget(policy)
+    return refusal is not None
 
 
 def _may_be_irreplaceable(state: FleetState, instance: Instance, policy: Policy) -> bool:
