@@ -62,7 +62,7 @@ class Referee:
         self._over_since = self._quiet_since = self._served_at = world.now
         self._waste = self._idle_dollars = self._restless_at = 0.0
         self._were_outbid, self._bid_back_at = set(), 0.0
-        self._were_late = False
+        self._were_late = self._source_has_lied = False
         self._reserve_at = world.now - NOTICED_AFTER
         self._last_waste_at = world.now
         self._startup = STARTUP
@@ -109,6 +109,7 @@ class Referee:
         running = [node for node in nodes if node.power is Power.ON]
         self._ran_at |= {node.id: world.now for node in running}
         self._note_shared_troubles(running)
+        self._source_has_lied |= bool(world.troubles["source_frozen"])
         self._idle_dollars += (
             sum(n.cost_per_hour for n in running if world.lives[n.id].idle_for) * seconds / HOUR
         )
@@ -216,7 +217,8 @@ class Referee:
     def _may_erase(self, node):
         """No stop would keep its disk. So it goes for a person, for money, or after an hour of calm."""
         world, life = self.world, self.world.lives[node.id]
-        for_money = self._idle_dollars >= WASTE_LIMIT / 2 or self._is_full()
+        misled = self._source_has_lied and life.idle_for >= HOUR - TWO_ROUNDS  # about what was wasted before
+        for_money = self._idle_dollars >= WASTE_LIMIT / 2 or self._is_full() or misled
         if life.ordered or (life.idle_for > TWO_ROUNDS and for_money):
             return True
         return self._may_run() > world.limit or world.now - self._restless_at >= HOUR - TWO_ROUNDS

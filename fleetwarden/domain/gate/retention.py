@@ -15,10 +15,10 @@ from fleetwarden.domain.model.instances import AT_REST, Instance, Stage, failure
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.rollout import RolloutStage
 from fleetwarden.domain.model.state import FleetState
-from fleetwarden.domain.model.units import DAY, rough_duration
+from fleetwarden.domain.model.units import DAY, HOUR, rough_duration
 
 HURRIED = 1 / 3  # the share of `long_stopped` that is enough when a replacement needs the room
-_CANNOT_WAIT = (Ground.OPERATOR, Ground.ABORTED, Ground.CAP, Ground.OVER_LIMIT, Ground.WASTE)
+_CANNOT_WAIT = (Ground.OPERATOR, Ground.ABORTED, Ground.CAP, Ground.OVER_LIMIT)
 
 
 def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
@@ -47,6 +47,11 @@ def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: P
 
 def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
     """No stop would keep its disk. So it waits out its hour running, unless money or a person cannot wait."""
+    if ground is Ground.WASTE:  # a source that is wrong makes work look like waste, so another must agree
+        return (
+            instance.stage in AT_REST
+            or max(state.now - instance.progressed_at, instance.gpu_idle_for) >= HOUR
+        )
     too_dear = ground is Ground.UNECONOMIC and policy.limits.max_cost_per_proof is not None
     if instance.stage in AT_REST or ground in _CANNOT_WAIT or too_dear:
         return True
