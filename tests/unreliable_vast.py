@@ -32,6 +32,7 @@ class UnreliableVast(VastServer):
         self.requests = []  # the latest ones
         self.too_frequent = 0  # requests refused for breaking a gap
         self.after_create = None  # called with the new node, and awaited before the reply
+        self.images = {}  # by instance, also after its destroy
         self._world = world
 
     async def _receive(self, http):
@@ -69,6 +70,8 @@ class UnreliableVast(VastServer):
 
     async def _carry_out(self, endpoint, target, body, query):
         reply = await super()._carry_out(endpoint, target, body, query)
+        if endpoint == "create":
+            self.images[reply["new_contract"]] = body["image"]
         if endpoint == "create" and self.after_create:
             await self.after_create(self._world.nodes[reply["new_contract"]])
         return reply

@@ -247,7 +247,7 @@ class _Run:
             rebooted=tuple(world.rebooted),
             died_at={node.id: node.dies_at for node in world.ever.values() if node.dies_at < math.inf},
             lied_at=world.lied_at,
-            images={id: each.image for id, each in self._rig.simulation.vast.account.launches.items()},
+            images=self._rig.simulation.vast.images,
             partings=tuple(world.partings),
             round_ends=tuple(beat + time.time() - time.monotonic() for beat in self._rig.beats),
             changes_by_rivals=tuple(self._rivals.changes),
