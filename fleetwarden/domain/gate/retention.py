@@ -145,7 +145,8 @@ def _is_replaced(state: FleetState, instance: Instance) -> bool:
 def _makes_room(state: FleetState, instance: Instance, policy: Policy) -> bool:
     """Whether a needed replacement has no other room. One goes at a time, and the next after a launch."""
     refusal = room_refusal(state, instance.host, policy)
-    if refusal is None or refusal.code is RefusalCode.CAP:
+    # A launch that is not listed yet may never have happened, and would then give the room back.
+    if refusal is None or refusal.code is RefusalCode.CAP or state.launches:
         return False
     launched_at = max(state.launch_times, default=0.0)
     taken = any(d.may_have_served and (d.gone_at or -1.0) >= launched_at for d in state.departures)
