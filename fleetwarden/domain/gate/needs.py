@@ -29,10 +29,10 @@ def peak_need(state: FleetState, window: float) -> float:
 def is_short(state: FleetState, policy: Policy, window: float = 0.0, *, sure: bool = False) -> bool:
     """Whether the capacity that serves or is on its way is below the minimum, or the window's peak need.
 
-    `sure` leaves out a host's unconfirmed claim, and all that has yet to be seen serving.
+    `sure` leaves out a host's unconfirmed claim, what is not listed, and all that has yet to be seen serving.
     """
     staying = [i for i in state.instances.values() if i.staying and i.id not in state.orders]
-    rates = [i.sure_rate if sure else i.rate for i in staying if not sure or gives_capacity(i)]
+    rates = [i.sure_rate if sure else i.rate for i in staying if not sure or (gives_capacity(i) and i.listed)]
     rates += [launch.offer.rate for launch in state.launches if not sure]
     need = peak_need(state, window) if state.demand else 0.0
     return sum(rates) < need or len(rates) < fleet_minimum(state, policy)
