@@ -341,7 +341,9 @@ class Referee:
             n for n in unpinned if world.lives[n.id].idle_for > NOTICED_AFTER or (churn and world.advances(n))
         ]
         # Once jobs have come late, a queue that tells the truth may need a reserve.
-        self._were_late |= world.story.source == "queue" and world.oldest_wait > MAX_WAIT
+        # So it may among pods, whose bandwidth is not told, since no launch may then seem in time.
+        slow = world.story.pods and world.story.workload == "prover"
+        self._were_late |= world.story.source == "queue" and bool(slow or world.oldest_wait > MAX_WAIT)
         answer = world.demand() if self._were_late and idle else None
         misled = answer is None or answer.pending or answer.throughput_15m > world.throughput(15 * MINUTE)
         if self._were_late and idle and not misled and not world.pending:

@@ -276,7 +276,9 @@ def _recorded(
     )
     if (
         host.is_anonymous and not old.has_served
-    ):  # a speed is one machine's, and its pool only counts startups
+    ):  # a speed is one machine's, and its pool learns only of startups
         pool = record_of(records, host)
-        records = {**records, host.machine_id: replace(pool, startups=pool.startups + 1, used_at=now)}
+        took = record.startup_seconds or pool.startup_seconds
+        pool = replace(pool, startups=pool.startups + 1, startup_seconds=took, used_at=now)
+        records = {**records, host.machine_id: pool}
     return bounded({**records, new.machine: record})

@@ -24,7 +24,7 @@ from fleetwarden.domain.events.rollouts import is_outdated, with_progress
 from fleetwarden.domain.model.actions import Action, Blame, Call, Ground, Outcome, Permit, Refusal, Result
 from fleetwarden.domain.model.health import BOOTING, Diagnosis, Verdict
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Leaving, Stage, Witness, failure_of
-from fleetwarden.domain.model.market import still_offered
+from fleetwarden.domain.model.market import Host, still_offered
 from fleetwarden.domain.model.messages import Plan
 from fleetwarden.domain.model.records import bounded, record_of
 from fleetwarden.domain.model.state import (
@@ -90,7 +90,7 @@ def planned(state: FleetState, plan: Plan) -> FleetState:
     for condition in plan.conditions:
         known = state.alerts.get(condition.key)
         alerts[condition.key] = _continued(known, condition) if known else condition
-    return replace(
+    state = replace(
         state,
         summary=plan.summary,
         outlook=advice.outlook,
@@ -106,6 +106,19 @@ def planned(state: FleetState, plan: Plan) -> FleetState:
         model_error=state.model_error if plan.max_turns else None,
         alerts=alerts,
     )
+    for launch in lapsed:  # it rented nothing, like one that was declined
+        state = _found_empty(state, launch.offer.offer.host)
+        if state.fault and launch.fault_before and state.fault.trial_label == launch.label:
+            state = replace(state, fault=launch.fault_before)
+    return state
+
+
+def _found_empty(state: FleetState, host: Host) -> FleetState:
+    """A pool's stock is only a hint, so the next launch goes elsewhere."""
+    if not host.pooled:
+        return state
+    record = replace(record_of(state.records, host), declined_at=state.now, used_at=state.now)
+    return replace(state, records=bounded({**state.records, host.machine_id: record}))
 
 
 def with_estimates(
@@ -286,9 +299,8 @@ def _refused_for_credit(state: FleetState, permit: Permit) -> FleetState:
 def _declined(state: FleetState, permit: Permit) -> FleetState:
     """A restart or start that the provider declines counts as a try, or the fleet would wait for ever."""
     instance = state.instances.get(permit.instance_id)
-    if permit.offer and (host := permit.offer.offer.host).pooled:  # its stock was only a hint
-        record = replace(record_of(state.records, host), declined_at=state.now, used_at=state.now)
-        return replace(state, records=bounded({**state.records, host.machine_id: record}))
+    if permit.offer:
+        return _found_empty(state, permit.offer.offer.host)
     if instance and permit.action is Action.RESTART and not permit.trial:
         return changed(state, instance.id, restarts=instance.restarts + 1)
     if instance and permit.action is Action.START:
