@@ -7,7 +7,7 @@ from fleetwarden.domain.events.rollouts import has_worked, is_outdated, launched
 from fleetwarden.domain.gate.accounts import account_refusal, any_can_rent
 from fleetwarden.domain.gate.admission import refuse_start
 from fleetwarden.domain.gate.budget import ROUNDING, hourly_budget, room_refusal, spend_limit
-from fleetwarden.domain.gate.needs import is_short
+from fleetwarden.domain.gate.needs import gives_capacity, is_short, peak_need
 from fleetwarden.domain.model.actions import Action, Ground, Hold, RefusalCode
 from fleetwarden.domain.model.commitments import committed_per_hour
 from fleetwarden.domain.model.directives import DirectiveKind
@@ -102,7 +102,9 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     idle = f"it has been {instance.stage_name} for {rough_duration(state.now - instance.stage_since)}"
     if instance.parked is Hold.ORDERED and state.now - instance.stage_since < DAY:
         return None
-    if calm_for >= long and not _may_be_irreplaceable(state, instance, policy):
+    # While demand waits and nothing serves, nothing shows that a replacement would.
+    unserved = peak_need(state, 0.0) > 0 and not any(map(gives_capacity, state.instances.values()))
+    if calm_for >= long and not unserved and not _may_be_irreplaceable(state, instance, policy):
         return f"{idle}, and unneeded in a calm fleet"
     stuck = instance.parked is Hold.UNFIT or instance.stage is not Stage.STOPPED
     if stuck and _makes_room(state, instance, policy):
