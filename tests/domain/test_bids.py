@@ -105,7 +105,7 @@ def test_an_outbid_instance_can_only_be_destroyed_and_never_as_failed():
     assert answer(lately, Action.DESTROY, 1) == "no_ground"
     for action in (Action.STOP, Action.RESTART):
         assert answer(replace(lately, orders={1: Order(action)}), action, 1) == "stage"
-    given_up = after(fleet(outbid(1, age=10 * HOUR, has_served=False)), Action.DESTROY, 1)
+    given_up = after(fleet(outbid(1, age=10 * HOUR, has_served=False), need=0), Action.DESTROY, 1)
     assert (given_up.instances, given_up.records, given_up.failed_startups) == ({}, {}, 0)
 
 
@@ -129,7 +129,12 @@ def test_outbid_instances_do_not_hide_failures_from_the_breaker():
     ("state", "action", "row", "doubt"),
     [
         (fleet(on_a_bid(serving(1, DEAD_GPU))), Action.DESTROY, STOPPED, "no failure"),
-        (fleet(outbid(1, age=10 * HOUR)), Action.DESTROY, RUNNING | {"status": "loading"}, "come back"),
+        (
+            fleet(outbid(1, age=10 * HOUR), serving(2)),
+            Action.DESTROY,
+            RUNNING | {"status": "loading"},
+            "come back",
+        ),
         (fleet(on_a_bid(serving(1)), orders={1: Order(Action.STOP)}), Action.STOP, STOPPED, "coming back"),
     ],
 )

@@ -102,14 +102,20 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
     idle = f"it has been {instance.stage_name} for {rough_duration(state.now - instance.stage_since)}"
     if instance.parked is Hold.ORDERED and state.now - instance.stage_since < DAY:
         return None
-    # While demand waits and nothing serves, nothing shows that a replacement would.
-    unserved = peak_need(state, 0.0) > 0 and not any(map(gives_capacity, state.instances.values()))
-    if calm_for >= long and not unserved and not _may_be_irreplaceable(state, instance, policy):
+    if calm_for >= long and _is_served(state) and not _may_be_irreplaceable(state, instance, policy):
         return f"{idle}, and unneeded in a calm fleet"
     stuck = instance.parked is Hold.UNFIT or instance.stage is not Stage.STOPPED
     if stuck and _makes_room(state, instance, policy):
         return f"{idle}, and the limits leave no other room for its replacement"
     return None
+
+
+def _is_served(state: FleetState) -> bool:
+    """While demand waits and no instance does any work, nothing shows that a replacement would."""
+    serving = filter(gives_capacity, state.instances.values())
+    return not peak_need(state, 0.0) or any(
+        i.standing_by or state.now - i.worked_at < i.patience for i in serving
+    )
 
 
 def _cannot_start(state: FleetState, instance: Instance, policy: Policy) -> bool:

@@ -108,7 +108,7 @@ class Safety(Section):
         "and any removal for a worker that fetches jobs for the others",
     )
     replacement_margin: Share = Field(
-        0.15, description="Replace a working instance only if jobs get cheaper by this share"
+        0.25, description="Replace a working instance only if jobs get cheaper by this share"
     )
     max_restarts: Count = Field(
         2, description="How often a failed instance is restarted before it is given up"

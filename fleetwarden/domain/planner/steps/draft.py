@@ -33,6 +33,7 @@ SHOWN_OFFERS = 8
 CANDIDATES = 20  # a limit that refuses this many of the best offers is not worth filling with worse
 NO_OFFER = Refusal(RefusalCode.NO_OFFER, "no machine on offer can be rented")
 _OF_ANY_OFFER = (RefusalCode.ROLLOUT, RefusalCode.INSTANCES, RefusalCode.DEMAND_UNKNOWN)
+BURST_SHARE = 0.5  # of the horizon, for capacity beyond the usual demand
 
 
 class Draft:
@@ -136,7 +137,8 @@ class Draft:
         tuning = self.policy.tuning
         lasting = max(self.outlook.usual_per_hour, self.reserve.running + self.reserve.stopped)
         filled = min(max((lasting - beside) / max(rate, 1e-9), 0.0), 1.0)
-        return tuning.horizon + filled * max(tuning.steady_horizon - tuning.horizon, 0.0)
+        brief = BURST_SHARE * tuning.horizon
+        return brief + filled * max(tuning.steady_horizon - brief, 0.0)
 
     def cost_over(self, offer: RankedOffer, horizon: float) -> float:
         """A job's cost if the startup is paid off over `horizon`."""
