@@ -244,7 +244,7 @@ def test_a_download_is_not_further_on_than_an_instance_that_was_adopted_while_it
 
 @pytest.mark.parametrize(("answered", "ground"), [(Result.UNKNOWN, "no_ground"), (Result.QUEUED, "surplus")])
 def test_a_start_without_an_answer_is_asked_for_again_and_is_not_taken_for_a_lost_gpu(answered, ground):
-    rules, peer = policy({"max_launches": 1}), serving(2, standing_by=True)
+    rules, peer = policy({"max_launches": 1}), serving(2, standing_by=True, expected_rate=10)
     state = replace(after(fleet(stopped(1), peer), START, 1, rules, Result.UNKNOWN), now=NOW + MINUTE)
     assert [(call.action, call.target) for call in make_plan(state, (), rules).chores] == [(START, 1)]
     state = after(after(state, START, 1, rules, Result.DECLINED), START, 1, rules, answered)

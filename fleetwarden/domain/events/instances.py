@@ -37,6 +37,7 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
     stop_took_hold = stage is Stage.STOPPED and old.leaving is not None and old.leaving.action is Action.STOP
     runs_again = rental.holds_gpu and (old.intent is Action.START or not old.leaving)
     stopped_by_another = stage is Stage.STOPPED and old.intent is None
+    lost_unseen = rental.host.interruptible and not span.watched  # it may have served, and been outbid
     stayed_idle = old.rental.gpu_idle and rental.gpu_idle and not at_rest
     worked = not at_rest and has_worked_since(old, seen, worker, span)
     # An earlier controller's cordon is ours to lift. A later one is a person's, as one beside a pin may be.
@@ -56,8 +57,8 @@ def tracked(old: Instance, rental: Rental, probe: Probe | None, span: Span) -> I
         # A busy GPU passes for work while nothing else is seen, but it may have been the startup.
         worked_at=span.now if worked else 0.0 if seen and not old.has_served else old.worked_at,
         standing_by=working and not (span.demand and span.demand.pending),
-        was_stopped=old.was_stopped or stage is Stage.STOPPED,
-        seen_until_stop=old.seen_until_stop and not stopped_by_another,
+        was_stopped=old.was_stopped or stage is Stage.STOPPED or lost_unseen,
+        seen_until_stop=old.seen_until_stop and not (stopped_by_another or lost_unseen),
         asked_back=old.asked_back and outbid,
         gpu_idle_for=old.gpu_idle_for + span.watched if stayed_idle else 0.0,
         declined_starts=0 if rental.holds_gpu else old.declined_starts,

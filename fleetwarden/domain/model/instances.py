@@ -98,7 +98,7 @@ class Instance:
     times_outbid: int = 0
     worked_at: float = 0.0  # its last valid work
     standing_by: bool = False  # it serves and looks well, and no job is known to wait
-    was_stopped: bool = False  # ever
+    was_stopped: bool = False  # ever, or possibly while nobody watched
     seen_until_stop: bool = False  # each stop was ours, and we saw that it had not served by then
     asked_back: bool = False  # it has had a start since it was outbid
     lease: Lease = field(default_factory=Lease)
