@@ -54,7 +54,10 @@ def _key_attachments(state: FleetState) -> list[Call]:
 
 def _chore(state: FleetState, instance: Instance, policy: Policy) -> Call | None:
     order = state.orders.get(instance.id)
-    if order and not is_last_good_one(state, instance, policy):
+    # A restart would undo the drain that a limit counts on, and another's drain would begin too late.
+    for_a_limit = instance.leaving and instance.leaving.ground in (Ground.CAP, Ground.OVER_LIMIT)
+    waits = order and order.action is Action.RESTART and for_a_limit and not state.paused
+    if order and not waits and not is_last_good_one(state, instance, policy):
         return _obey(state, instance, order, policy)
     if state.paused:
         return None
