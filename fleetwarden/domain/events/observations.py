@@ -278,7 +278,7 @@ def _recorded(
         host.is_anonymous and not old.has_served
     ):  # a speed is one machine's, and its pool learns only of startups
         pool = record_of(records, host)
-        took = record.startup_seconds or pool.startup_seconds
-        pool = replace(pool, startups=pool.startups + 1, startup_seconds=took, used_at=now)
+        seconds = record.startup_seconds or pool.startup_seconds
+        pool = replace(pool, startups=pool.startups + 1, startup_seconds=seconds, used_at=now)
         records = {**records, host.machine_id: pool}
     return bounded({**records, new.machine: record})
