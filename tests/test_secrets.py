@@ -32,7 +32,9 @@ pytestmark = pytest.mark.slow
 PLACES = ("vast", "model", "curio", "demand", "registry", "alerts", "short", "long", "temporal", "collector")
 # No shape gives these away, so only knowing them can hide them.
 SECRET = {place: hashlib.sha256(place.encode()).hexdigest()[:24] for place in PLACES}
-SECRET |= {place: hashlib.sha256(place.encode()).hexdigest()[:24] for place in ("header", "gateway")}
+SECRET |= {
+    place: hashlib.sha256(place.encode()).hexdigest()[:24] for place in ("header", "gateway", "runpod")
+}
 SECRET["long"] = hashlib.shake_256(b"long").hexdigest(150)  # it travels to an instance in encoded pieces
 TUNNEL = Ed25519PrivateKey.generate()
 TUNNEL_KEY = TUNNEL.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
@@ -44,6 +46,7 @@ PIECE = 16  # a cut must not leave even this much
 def planted(alert_address):
     return PASSED_ON | {
         "VAST_API_KEY": SECRET["vast"],
+        "RUNPOD_API_KEY": SECRET["runpod"],
         "OPENAI_API_KEY": SECRET["model"],
         "CURIO_DB_PASSWORD": SECRET["curio"],
         "FLEETWARDEN_DEMAND_TOKEN": SECRET["demand"],

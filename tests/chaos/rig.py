@@ -185,6 +185,7 @@ async def rigged(simulation, folder, environment=(), **config):
         for layer in layers:
             for name, values in layer.items():
                 sections.setdefault(name, {}).update(values)
+        sections.pop("runpod", None)  # the earlier releases that some tests start would refuse it
         (folder / "fleetwarden.toml").write_text(tomlkit.dumps(sections))
         # Nothing else is inherited: whoever runs this may have a real account in their environment.
         basics = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}

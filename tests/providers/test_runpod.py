@@ -13,6 +13,8 @@ from fleetwarden.domain.model.market import RentalStatus
 from fleetwarden.errors import Unavailable
 from fleetwarden.providers.launch import ENV_LIMIT, ONSTART_LIMIT
 from fleetwarden.providers.runpod.catalog import Catalog, gpu_name, pools_in
+from fleetwarden.sim.runpod.account import Problem
+from fleetwarden.sim.servers import API_KEY
 from tests.providers.conftest import LABEL, NEEDS, SPEC
 from tests.unreliable_runpod import Mishap
 
@@ -188,3 +190,11 @@ async def test_a_listing_that_lacks_a_pod_is_no_proof_that_it_is_gone(site):
     site.world.destroy(site.world.nodes[id])
     await site.simulation.clock.sleep(20 * 60)
     assert await restarted.show(id) is None
+
+
+async def test_an_error_that_echoes_a_request_shows_no_key_and_no_part_of_the_start_script(site):
+    async def echo(body):
+        raise Problem(422, f"bad {API_KEY} {body['env']['FW_POD_0']}")
+
+    site.server.account.create = echo
+    assert (await site.create()).detail.endswith("bad [redacted] [secret]")

@@ -48,10 +48,9 @@ def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: P
 def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
     """No stop would keep its disk. So it waits out its hour running, unless money or a person cannot wait."""
     if ground is Ground.WASTE:  # a source that is wrong makes work look like waste, so another must agree
-        return (
-            instance.stage in AT_REST
-            or max(state.now - instance.progressed_at, instance.gpu_idle_for) >= HOUR
-        )
+        # The provider's gauge misses short jobs, and so takes longer to convince.
+        quiet = state.now - instance.progressed_at >= HOUR or instance.gpu_idle_for >= 2 * HOUR
+        return instance.stage in AT_REST or quiet
     too_dear = ground is Ground.UNECONOMIC and policy.limits.max_cost_per_proof is not None
     if instance.stage in AT_REST or ground in _CANNOT_WAIT or too_dear:
         return True
