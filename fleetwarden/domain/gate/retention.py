@@ -18,7 +18,7 @@ from fleetwarden.domain.model.state import FleetState
 from fleetwarden.domain.model.units import DAY, HOUR, rough_duration
 
 HURRIED = 1 / 3  # the share of `long_stopped` that is enough when a replacement needs the room
-_CANNOT_WAIT = (Ground.OPERATOR, Ground.ABORTED, Ground.CAP, Ground.OVER_LIMIT)
+_CANNOT_WAIT = (Ground.OPERATOR, Ground.CAP, Ground.OVER_LIMIT)
 
 
 def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
@@ -52,7 +52,8 @@ def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy
         quiet = state.now - instance.progressed_at >= HOUR or instance.gpu_idle_for >= 2 * HOUR
         return instance.stage in AT_REST or quiet
     too_dear = ground is Ground.UNECONOMIC and policy.limits.max_cost_per_proof is not None
-    if instance.stage in AT_REST or ground in _CANNOT_WAIT or too_dear:
+    called_off = ground is Ground.ABORTED and not instance.failed  # its failure may be everyone's
+    if instance.stage in AT_REST or ground in _CANNOT_WAIT or too_dear or called_off:
         return True
     calm_for = 0.0 if state.calm_since is None else state.now - state.calm_since
     rested = calm_for >= policy.safety.long_stopped and is_calm(state, policy)
