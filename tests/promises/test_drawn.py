@@ -33,7 +33,20 @@ def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
 
 @pytest.mark.parametrize(
     "seed",
-    [186324, 187354, 188607, 189218, 189235, 190318, 191045, 4000244004, 4000726000, 4001472001, 5000082002],
+    [
+        186324,
+        187354,
+        188607,
+        189218,
+        189235,
+        190318,
+        191045,
+        192084,
+        4000244004,
+        4000726000,
+        4001472001,
+        5000082002,
+    ],
 )
 def test_the_same_with_one_provider_or_two(seed):
     assert play(draw(seed)) is None

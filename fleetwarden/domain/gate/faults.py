@@ -143,9 +143,16 @@ def trial_refusal(state: FleetState, fault: Fault, policy: Policy, *, adding: bo
     held = f"a fleet fault is open ({fault.cause})"
     if state.demand is None:
         return Refusal(RefusalCode.FAULT, f"{held}, and its trial waits until demand can be read")
-    launching = any(launch.label == fault.trial_label for launch in state.launches)
+    launch = next((x for x in state.launches if x.label == fault.trial_label), None)
     trial = next((i for i in state.instances.values() if i.rental.label == fault.trial_label), None)
-    if launching or (trial and trial.staying and not trial.workless):
+    host = (
+        launch.offer.offer.host
+        if launch
+        else trial.host
+        if trial and trial.staying and not trial.workless
+        else None
+    )
+    if host and state.standing(host).listed:  # at a provider that is down, it may never show anything
         return Refusal(RefusalCode.FAULT, f"{held}, and its trial is under way")
     cool_off = policy.safety.fault_cool_off
     due_at = (fault.tried_at or fault.since) + cool_off
