@@ -94,10 +94,8 @@ class Actions:
         return replace(outcome, at=self._services.clock.now())
 
     def _flaw(self, permit: Permit, action: Action) -> str | None:
-        services, target = (
-            self._services,
-            permit.instance_id or (permit.offer.offer.id if permit.offer else 0),
-        )
+        services = self._services
+        target = permit.instance_id or (permit.offer.offer.id if permit.offer else 0)
         if not any(target in account.ids for account in services.accounts):
             return "its provider has left fleet.providers since the permit"
         return permit_flaw(permit, action, services.settings.fleet.name, services.clock.now())

@@ -73,9 +73,8 @@ class SettingsJudge:
         policy = services.policy_for(state)
         offers: Sequence[Offer] = ()
         wanted, problem = offer_filter(state, policy), ""
-        if len(up := tuple(name for name, each in state.accounts.items() if each.listed)) < len(
-            state.accounts
-        ):
+        up = tuple(name for name, each in state.accounts.items() if each.listed)
+        if len(up) < len(state.accounts):
             wanted = wanted.narrowed(OfferFilter(providers=up))  # or each plan would wait for a timeout
         try:
             if state.listing_known:

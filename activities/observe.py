@@ -62,10 +62,8 @@ class Observer:
             named = one_line(", ".join(roll.unreadable))
             problems["unreadable"] = f"The provider lists {named} without a price, so nothing is done to it."
         # While a provider is down, the last addresses serve to renew the leases.
-        listed, unlisted = (
-            roll.listed,
-            [id for id in request.host_keys if not any(id in each.ids for each in up)],
-        )
+        listed = roll.listed
+        unlisted = [id for id in request.host_keys if not any(id in each.ids for each in up)]
         ids = [*(row.rental.id for row in listed), *unlisted]
         services.collector.keep_only(ids)
         probes, demand, _ = await asyncio.gather(

@@ -274,9 +274,8 @@ def _recorded(
         errors=errors,
         dlperf=host.dlperf,
     )
-    if (
-        host.is_anonymous and not old.has_served
-    ):  # a speed is one machine's, and its pool learns only of startups
+    # A speed is one machine's, so its pool learns only of startups.
+    if host.is_anonymous and not old.has_served:
         pool = record_of(records, host)
         seconds = record.startup_seconds or pool.startup_seconds
         pool = replace(pool, startups=pool.startups + 1, startup_seconds=seconds, used_at=now)

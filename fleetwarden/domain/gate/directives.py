@@ -44,8 +44,7 @@ def filter_refusal(state: FleetState, host: Host, policy: Policy) -> Refusal | N
     for source, wanted in named_filters(in_force(state, DirectiveKind.OFFERS), policy).items():
         if not wanted.admits(host):
             what = f"{host.gpu_name} in {host.country or 'an unknown country'} at {host.terms}"
-            what = (
-                f"on {host.provider}" if host.provider not in (wanted.providers or [host.provider]) else what
-            )
+            if wanted.providers and host.provider not in wanted.providers:
+                what = f"on {host.provider}"
             return Refusal(RefusalCode.FILTER, f"it is {what}, and {source} says {wanted}")
     return None

@@ -9,6 +9,7 @@ from fleetwarden.domain.gate.directives import minimum_instances
 from fleetwarden.domain.model.actions import Refusal, RefusalCode
 from fleetwarden.domain.model.health import Scope
 from fleetwarden.domain.model.instances import ACTIVE, Instance, failure_of
+from fleetwarden.domain.model.market import Host
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import Fault, FleetState
 from fleetwarden.domain.model.units import MINUTE, rough_duration
@@ -143,15 +144,7 @@ def trial_refusal(state: FleetState, fault: Fault, policy: Policy, *, adding: bo
     held = f"a fleet fault is open ({fault.cause})"
     if state.demand is None:
         return Refusal(RefusalCode.FAULT, f"{held}, and its trial waits until demand can be read")
-    launch = next((x for x in state.launches if x.label == fault.trial_label), None)
-    trial = next((i for i in state.instances.values() if i.rental.label == fault.trial_label), None)
-    host = (
-        launch.offer.offer.host
-        if launch
-        else trial.host
-        if trial and trial.staying and not trial.workless
-        else None
-    )
+    host = _host_on_trial(state, fault)
     if host and state.standing(host).listed:  # at a provider that is down, it may never show anything
         return Refusal(RefusalCode.FAULT, f"{held}, and its trial is under way")
     cool_off = policy.safety.fault_cool_off
@@ -162,6 +155,14 @@ def trial_refusal(state: FleetState, fault: Fault, policy: Policy, *, adding: bo
     if due_at <= state.now:
         return None
     return Refusal(RefusalCode.FAULT, f"{held}; the next trial is in {rough_duration(due_at - state.now)}")
+
+
+def _host_on_trial(state: FleetState, fault: Fault) -> Host | None:
+    for launch in state.launches:
+        if launch.label == fault.trial_label:
+            return launch.offer.offer.host
+    trial = next((i for i in state.instances.values() if i.rental.label == fault.trial_label), None)
+    return trial.host if trial and trial.staying and not trial.workless else None
 
 
 def doubled(wait: float, times: int) -> float:

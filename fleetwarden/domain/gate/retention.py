@@ -47,13 +47,14 @@ def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: P
 
 def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
     """No stop would keep its disk. So it waits out its hour running, unless money or a person cannot wait."""
+    if instance.stage in AT_REST:
+        return True
     if ground is Ground.WASTE:  # a source that is wrong makes work look like waste, so another must agree
         # The provider's gauge misses short jobs, and so takes longer to convince.
-        quiet = state.now - instance.progressed_at >= HOUR or instance.gpu_idle_for >= 2 * HOUR
-        return instance.stage in AT_REST or quiet
+        return state.now - instance.progressed_at >= HOUR or instance.gpu_idle_for >= 2 * HOUR
     too_dear = ground is Ground.UNECONOMIC and policy.limits.max_cost_per_proof is not None
     called_off = ground is Ground.ABORTED and not instance.failed  # its failure may be everyone's
-    if instance.stage in AT_REST or ground in _CANNOT_WAIT or too_dear or called_off:
+    if ground in _CANNOT_WAIT or too_dear or called_off:
         return True
     calm_for = 0.0 if state.calm_since is None else state.now - state.calm_since
     rested = calm_for >= policy.safety.long_stopped and is_calm(state, policy)

@@ -33,10 +33,15 @@ class HostRequirements(Section):
     # The folder to keep where a stop erases the disk. Unset is paths.download, if there is a download.
     volume: Annotated[str, AfterValidator(_folder)] = ""
 
+    @property
+    def filter(self) -> OfferFilter:
+        """Its GPUs and countries."""
+        gpus = tuple(name.replace("_", " ").strip() for name in self.gpu_names)
+        return OfferFilter(gpus or None, self.not_countries, self.countries or None)
+
     def narrowed(self, wanted: OfferFilter) -> "HostRequirements | None":
         """None if no GPU or no country is in both."""
-        gpus = tuple(name.replace("_", " ").strip() for name in self.gpu_names)
-        both = OfferFilter(gpus or None, self.not_countries, self.countries or None).narrowed(wanted)
+        both = self.filter.narrowed(wanted)
         if () in (both.gpus, both.countries):
             return None
         return self.model_copy(

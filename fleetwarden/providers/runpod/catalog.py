@@ -7,7 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from fleetwarden.clients.provider import FIRST_ADAPTED_ID
-from fleetwarden.domain.model.market import Host, Offer, OfferFilter
+from fleetwarden.domain.model.market import Host, Offer
 from fleetwarden.domain.model.requirements import HostRequirements
 from fleetwarden.domain.model.text import one_line
 from fleetwarden.providers.runpod.api import Reply
@@ -78,8 +78,7 @@ def catalog_query(needs: HostRequirements) -> dict[str, Any]:
 
 def pools_in(catalog: Catalog, needs: HostRequirements) -> Iterator[Pool]:
     """RAM and cores are filters of the create. Nothing tells or filters bandwidth and reliability."""
-    names = tuple(name.replace("_", " ").strip() for name in needs.gpu_names)
-    wanted = OfferFilter(names or None, needs.not_countries, needs.countries or None)
+    wanted = needs.filter
     for gpu in catalog.gpus:
         price = (gpu.price.get("secure") or 0.0) * needs.num_gpus
         fits = gpu.memory >= needs.gpu_ram_gb and _compute_cap(gpu_name(gpu.id)) >= needs.compute_cap

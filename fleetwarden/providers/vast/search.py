@@ -91,7 +91,7 @@ def _minimums(needs: HostRequirements) -> dict[str, float]:
 
 
 def _gpu_names(needs: HostRequirements) -> list[str]:
-    return [name.replace("_", " ").strip() for name in needs.gpu_names]
+    return list(needs.filter.gpus or ())
 
 
 def _meets(row: Row, needs: HostRequirements, settings: VastSettings) -> bool:

@@ -21,7 +21,7 @@ def world_for(needs: HostRequirements, now: float) -> World:
     def draw(machine_id: int, _: Random) -> Machine:
         host = Host(
             machine_id=machine_id,
-            gpu_name=needs.gpu_names[0].replace("_", " ").strip() if needs.gpu_names else "This machine",
+            gpu_name=(needs.filter.gpus or ["This machine"])[0],
             num_gpus=needs.num_gpus,
             ram_gib=max(math.ceil(needs.ram_gb), 16),
             price_per_hour=PRICE_PER_HOUR,
