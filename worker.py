@@ -8,7 +8,7 @@ from importlib.metadata import version
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 
-from activities.act import Actions
+from activities.act import action_activities
 from activities.decide import ModelTurns, SettingsJudge
 from activities.diagnose import Diagnostics
 from activities.heartbeat import Heartbeats
@@ -40,7 +40,7 @@ def build_worker(
     """Secrets come from the environment. Pass `services` to choose them, or to close the clients."""
     services = services or Services(settings, load_secrets(settings), clock)
     reloader = reloader or Reloader(services)
-    diagnostics, actions = Diagnostics(services), Actions(services)
+    diagnostics = Diagnostics(services)
     return Worker(
         client,
         task_queue=task_queue or settings.fleet.workflow_id,
@@ -54,15 +54,7 @@ def build_worker(
             diagnostics.investigate,
             diagnostics.ask_host,
             diagnostics.check_citations,
-            actions.launch,
-            actions.start,
-            actions.stop,
-            actions.destroy,
-            actions.restart,
-            actions.cordon,
-            actions.uncordon,
-            actions.attach_key,
-            actions.adopt,
+            *action_activities(services),
             Announcer(services).announce,
             reloader.reload,
         ],

@@ -63,8 +63,7 @@ class Observer:
             problems["unreadable"] = f"The provider lists {named} without a price, so nothing is done to it."
         # While a provider is down, the last addresses serve to renew the leases.
         listed = roll.listed
-        unlisted = [id for id in request.host_keys if not any(id in each.ids for each in up)]
-        ids = [*(row.rental.id for row in listed), *unlisted]
+        ids = sorted({*(row.rental.id for row in listed), *request.host_keys} - {*roll.gone})
         services.collector.keep_only(ids)
         probes, demand, _ = await asyncio.gather(
             self._probe_all([*listed, *roll.unlisted], request, current.settings),
@@ -90,7 +89,7 @@ class Observer:
             profile_digest=digest(services.profile.model_dump_json()),
             gpu_load=tuple(None if row.gpu_util is None else round(row.gpu_util) for row in listed),
             orphan_after=current.settings.safety.orphan_after,
-            accounts=standings if len(standings) > 1 else {},
+            accounts=standings,
         )
 
     def _redacted(self, listed: Listed) -> Rental:
@@ -115,12 +114,13 @@ class Observer:
         )
 
     async def _refresh_credits(self, accounts: Sequence[Account]) -> None:
-        """After a failure the last figure stands, and the next round tries again."""
+        """After a failure the last figure stands, unless it would hold launches after a top-up."""
         try:
             for account in accounts:
                 if account.has_balance:
                     self._credits[account.name] = await account.client.credit()
         except FleetwardenError as error:
+            self._credits = {name: credit for name, credit in self._credits.items() if credit > 0}
             raise Unavailable(
                 f"The credit cannot be read, so low credit would go unnoticed. {error}"
             ) from None

@@ -30,7 +30,7 @@ cost per job, and each can be rented once. search_offers finds more.
 5. Trouble: destroying a working instance is the worst mistake, since it throws away a paid startup. Paying \
 for a dead one is the second worst. "progressing" and "degraded" mean wait. "unknown" means that we cannot \
 see, not that it is broken. Many instances with the same symptom point to a normal phase or to a fault of \
-ours (image, database, credit), which no replacement cures.
+ours (image, database), which no replacement cures.
 
 What your calls do
 - Stop, destroy and restart first run a diagnosis by themselves. The gate then needs a ground: failed (shown \

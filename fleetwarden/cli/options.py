@@ -6,14 +6,12 @@ from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from fleetwarden.console import print_json, say
 from fleetwarden.errors import InputError
-
-T = TypeVar("T")
 
 DEFAULT_CONFIG = Path("fleetwarden.toml")
 
@@ -28,10 +26,6 @@ DryRunOption = Annotated[
 InstanceArgument = Annotated[
     int, typer.Argument(metavar="ID", help="The instance's id, as `status` lists it.")
 ]
-
-
-def run_async(work: Coroutine[Any, Any, T]) -> T:
-    return asyncio.run(work)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +62,7 @@ def shared_options(make: Callable[..., object]) -> Callable[[Callable[..., Any]]
 
 
 def async_command(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
-    return wraps(command)(lambda *first, **rest: run_async(command(*first, **rest)))
+    return wraps(command)(lambda *first, **rest: asyncio.run(command(*first, **rest)))
 
 
 def fleet_command(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from activities.act import Actions
+from activities.act import act
 from fleetwarden.domain.events.transitions import permitted, settled
 from fleetwarden.domain.gate.ruling import rule
 from fleetwarden.domain.model.actions import Action, Call, Ground, Permit, Result
@@ -22,7 +22,7 @@ def changes(simulation):
 
 
 async def test_a_sound_permit_is_carried_out(simulation, services, node):
-    outcome = await Actions(services).destroy(permit_for(simulation, node, "destroy"))
+    outcome = await act(services, Action.DESTROY, permit_for(simulation, node, "destroy"))
     assert (outcome.result, simulation.world.nodes) == (Result.DONE, {})
 
 
@@ -30,7 +30,7 @@ async def test_an_expired_permit_changes_nothing(simulation, services, node):
     offer = fleets.offer(next(iter(simulation.world.market.offers)))
     for action in ("launch", *ON_AN_INSTANCE):
         permit = permit_for(simulation, node, action, offer=offer, tell_source=True)
-        outcome = await getattr(Actions(services), action)(replace(permit, expires_at=0.0))
+        outcome = await act(services, Action(action), replace(permit, expires_at=0.0))
         assert (outcome.result, outcome.detail) == (Result.DECLINED, "the permit has expired"), action
     assert changes(simulation) == []
 
@@ -42,9 +42,7 @@ async def test_the_last_look_spares_an_instance_that_works(simulation, services,
         ("restart", Ground.REPAIR, {"phase": "running"}, "progress"),
         ("stop", Ground.SURPLUS, {"phase": "running", "must_be_idle": True}, "taken on work"),
     ):
-        outcome = await getattr(Actions(services), action)(
-            permit_for(simulation, node, action, ground, **judged)
-        )
+        outcome = await act(services, Action(action), permit_for(simulation, node, action, ground, **judged))
         assert outcome.result is Result.DECLINED and why in outcome.detail
     assert changes(simulation) == []
 
@@ -54,12 +52,14 @@ async def test_our_own_expired_permits_use_up_no_starts_or_restarts(services):
     for call in [Call(Action.START, 1), Call(Action.RESTART, 2)] * 3:
         permit = rule(state, call, fleets.policy()).permit
         assert permit, fleets.answer(state, call.action, call.target)
-        outcome = await getattr(Actions(services), call.action)(permit)
+        outcome = await act(services, call.action, permit)
         assert "expired" in outcome.detail
         state = settled(permitted(state, permit), permit, outcome)
     assert state.launch_times == ()
 
 
 async def test_the_last_look_is_told_the_phase_that_was_judged(simulation, services, node, looks):
-    await Actions(services).destroy(permit_for(simulation, node, "destroy", Ground.FAILED, phase="running"))
+    await act(
+        services, Action.DESTROY, permit_for(simulation, node, "destroy", Ground.FAILED, phase="running")
+    )
     assert looks == [(node.id, "running")]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from activities.act import Actions
+from activities.act import act
 from activities.decide import SettingsJudge
 from fleetwarden.config.settings import Settings
 from fleetwarden.domain.model.actions import Action, Permit, Result
@@ -70,8 +70,8 @@ async def test_a_stored_fleet_is_up_to_date_and_launches_more_of_the_same(simula
 
     label, offer = label_for(services.settings.fleet.name, "new"), next(iter(simulation.world.market.offers))
     permit = Permit(Action.LAUNCH, label, 4e9, "", offer=fleets.offer(offer), settings=stored)
-    assert (await Actions(services).launch(replace(permit, settings="other"))).called_off
-    assert (await Actions(services).launch(permit)).result is Result.DONE
+    assert (await act(services, Action.LAUNCH, replace(permit, settings="other"))).called_off
+    assert (await act(services, Action.LAUNCH, permit)).result is Result.DONE
 
 
 async def test_a_rollout_that_an_upgrade_of_python_caused_keeps_its_aim(services):

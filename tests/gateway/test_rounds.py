@@ -3,7 +3,7 @@
 import time
 from contextlib import asynccontextmanager
 
-from activities.act import Actions
+from activities.act import act
 from fleetwarden.clients.file_lock import locked
 from fleetwarden.domain.model.actions import Action, Permit, Result
 from fleetwarden.domain.model.commands import Command
@@ -71,5 +71,5 @@ async def test_a_server_gets_sigterm_only_once_it_holds_no_request(temporal, tmp
         # At the first try, the gateway has yet to take up the cordon.
         for held, expected in ((0, []), (1, []), (0, [Drain.ASKED])):
             report(held)
-            assert (await Actions(fleet.services).cordon(permit)).result is Result.DONE
+            assert (await act(fleet.services, Action.CORDON, permit)).result is Result.DONE
             assert told == expected and not folder.routes()[node.id].accepting

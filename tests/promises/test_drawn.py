@@ -45,6 +45,7 @@ def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
         4000244004,
         4000726000,
         4001472001,
+        4002628000,
         5000082002,
     ],
 )

@@ -94,5 +94,5 @@ async def test_no_credit_stops_the_launches_and_tells_a_person(temporal, tmp_pat
     async with running(temporal, tmp_path, demand=fixed(500)) as fleet:
         fleet.simulation.world.credit = 0
         records = await play(fleet, 2)
-        assert len([request for request in fleet.simulation.vast.requests if "/asks/" in request.path]) == 1
+        assert not [request for request in fleet.simulation.vast.requests if "/asks/" in request.path]
         assert any("no credit" in alert.text for alert in records[0].alerts)

@@ -1,12 +1,13 @@
 """The command that serves the gateway on its own."""
 
+import asyncio
 import os
 import socket
 from typing import Annotated
 
 import typer
 
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, run_async
+from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
 from fleetwarden.config.environment import load_secrets
 from fleetwarden.config.gateway import GatewaySettings
 from fleetwarden.config.settings import load_fleet_settings, load_settings
@@ -34,7 +35,7 @@ def gateway(
     if stop:
         folder = Folder(load_fleet_settings(config).name)
         if was_running := folder.is_served():
-            run_async(stop_gateway(folder))
+            asyncio.run(stop_gateway(folder))
         if as_json:
             return print_json({"was_running": was_running})
         return say("The gateway takes no more requests." if was_running else "No gateway runs.")
@@ -52,7 +53,7 @@ def gateway(
         _tell_systemd()
 
     configure_logs()
-    return run_async(serve(blueprint, ready))
+    return asyncio.run(serve(blueprint, ready))
 
 
 def _tell_systemd() -> None:

@@ -15,7 +15,6 @@ from fleetwarden.cli.options import (
     InstanceArgument,
     Options,
     fleet_command,
-    run_async,
 )
 from fleetwarden.cli.render.inspection import inspection_view
 from fleetwarden.clients.openssh import open_shell
@@ -83,7 +82,7 @@ def ssh(
     async def logged_in(visit: Visit) -> Visit:
         return visit
 
-    visit = run_async(on_instance(config, dry_run, instance_id, logged_in))
+    visit = asyncio.run(on_instance(config, dry_run, instance_id, logged_in))
     raise typer.Exit(open_shell(visit.settings.ssh, visit.host, command or []))
 
 

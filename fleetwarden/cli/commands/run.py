@@ -1,5 +1,6 @@
 """Commands that start, end and back up a fleet."""
 
+import asyncio
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from activities.reload import Source
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, async_command, run_async
+from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, async_command
 from fleetwarden.clients.temporal.connection import connect, is_embedded, worker_is_polling
 from fleetwarden.clients.temporal.storage import back_up
 from fleetwarden.config.environment import home
@@ -33,7 +34,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run the fleet and its dashboard until Ctrl-C. Temporal is embedded, unless you name your own."""
-    state = run_async(run_fleet(settings_for(config, dry_run), rounds, Source(config, dry_run)))
+    state = asyncio.run(run_fleet(settings_for(config, dry_run), rounds, Source(config, dry_run)))
     if as_json:
         print_json(status_of(state))
     else:
@@ -49,7 +50,7 @@ def worker(
 ) -> None:
     """Run the controller, which is a Temporal worker, without a dashboard. `start` begins the fleet."""
     settings = settings_for(config, dry_run)
-    run_async(run_worker(settings, Source(config, dry_run)))
+    asyncio.run(run_worker(settings, Source(config, dry_run)))
     if as_json:
         print_json({"task_queue": settings.fleet.workflow_id})
 

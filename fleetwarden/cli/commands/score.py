@@ -1,5 +1,6 @@
 """`fleetwarden score`: how well the rules, or the rules with a model, judge labelled snapshots."""
 
+import asyncio
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.table import Column, Table
 
-from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, run_async
+from fleetwarden.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
 from fleetwarden.config.settings import Settings, load_settings
 from fleetwarden.console import err, out, print_json, say
 from fleetwarden.diagnosis.accuracy import Accuracy, LabelledCase, load_cases, tally
@@ -40,7 +41,7 @@ def score(
     findings = [by_rules(case.snapshot, its) for case, its in zip(cases, profiles, strict=True)]
     alone = None
     if settings and model:
-        findings, views = run_async(_ask_model(settings, cases, profiles, findings))
+        findings, views = asyncio.run(_ask_model(settings, cases, profiles, findings))
         # Scored with nothing checked too, since the checks hide a poor model.
         alone = tally([(case, view) for case, view in zip(cases, views, strict=True) if view])
 

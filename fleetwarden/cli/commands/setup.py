@@ -1,5 +1,6 @@
 """Commands for the configuration file."""
 
+import asyncio
 import logging
 import os
 from contextlib import suppress
@@ -14,7 +15,6 @@ from fleetwarden.cli.options import (
     JsonOption,
     Options,
     fleet_command,
-    run_async,
 )
 from fleetwarden.config.comparison import revealed
 from fleetwarden.config.environment import load_secrets
@@ -109,7 +109,7 @@ def check(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) ->
 
     settings = load_settings(config)
     configure_logs(logging.ERROR)
-    checks = run_async(run_checks(settings, load_secrets(settings), show, tell))
+    checks = asyncio.run(run_checks(settings, load_secrets(settings), show, tell))
     passed = all(result.ok for result in checks)
     if as_json:
         print_json({"ok": passed, "checks": checks})

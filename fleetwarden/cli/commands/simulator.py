@@ -1,5 +1,6 @@
 """`simulate`: the simulated providers on the real clock, with made-up hosts or with real containers."""
 
+import asyncio
 import signal
 import time
 import uuid
@@ -10,7 +11,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from fleetwarden.cli.options import DEFAULT_CONFIG, JsonOption, run_async
+from fleetwarden.cli.options import DEFAULT_CONFIG, JsonOption
 from fleetwarden.clients.processes import stop_signal
 from fleetwarden.config.demand import DemandSettings
 from fleetwarden.config.settings import Settings, load_settings
@@ -81,13 +82,13 @@ def simulate(
 ) -> None:
     """Serve a simulated vast.ai and RunPod, to try the other commands on."""
     if containers:
-        run_async(serve_containers(config or DEFAULT_CONFIG, WRITTEN_CONFIG, engine, reach or [], as_json))
+        asyncio.run(serve_containers(config or DEFAULT_CONFIG, WRITTEN_CONFIG, engine, reach or [], as_json))
     elif engine or reach:
         raise InputError(
             f"--{'engine' if engine else 'reach'} is for containers. Add --containers, or leave it out."
         )
     else:
-        run_async(serve_simulator(config or WRITTEN_CONFIG, as_json))
+        asyncio.run(serve_simulator(config or WRITTEN_CONFIG, as_json))
 
 
 async def serve_simulator(config: Path, as_json: bool) -> None:

@@ -80,7 +80,8 @@ async def remove(
     options: Options,
     instance_id: InstanceArgument,
     stop: Annotated[
-        bool, typer.Option("--stop", help="Only stop it. A disk or volume stays for a day, and bills.")
+        bool,
+        typer.Option("--stop", help="Only stop it, until demand needs it. Its disk stays a day, and bills."),
     ] = False,
     now: NowOption = False,
     replace: Annotated[

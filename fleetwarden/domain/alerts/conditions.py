@@ -15,7 +15,6 @@ from fleetwarden.domain.gate.budget import room_refusal
 from fleetwarden.domain.gate.directives import lowest_cap
 from fleetwarden.domain.gate.drain import strands_the_source, unfinished_work
 from fleetwarden.domain.gate.grounds.operator import is_last_good_one
-from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import REMOVALS, Ground
 from fleetwarden.domain.model.commitments import committed_per_hour
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Stage
@@ -206,13 +205,13 @@ def _about_money(state: FleetState, unmet: str, policy: Policy) -> Iterator[Aler
 
 
 def _credit_troubles(state: FleetState, policy: Policy) -> Iterator[str]:
-    for name, standing in (state.accounts or {"": Standing(credit=state.credit)}).items():
+    for name, standing in state.accounts.items():
         per_hour, credit = committed_per_hour(state, name), standing.credit
-        if name and is_broke(standing, state.now, policy):
+        if is_broke(standing, state.now, policy):
             yield f"The account at {name} has no credit, so nothing is rented there."
         elif credit is not None and per_hour and (lasts := credit / per_hour * HOUR) <= policy.low_credit:
-            where = name and f" at {name}"
-            yield f"Credit is low{where}: ${credit:.2f} lasts {rough_duration(lasts)} at ${per_hour:.2f}/hr."
+            left = f"${credit:.2f} lasts {rough_duration(lasts)} at ${per_hour:.2f}/hr"
+            yield f"Credit is low at {name}: {left}."
 
 
 def _about_services(state: FleetState) -> Iterator[Alert]:

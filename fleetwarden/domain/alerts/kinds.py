@@ -17,7 +17,7 @@ class Kind:
 # By key. A key such as "contract:4711" is of the kind before its colon.
 OF_THE_FLEET = {
     "fault": Kind(
-        "Something of yours is broken (image, database, credit), or no work gets done. Launches are held.",
+        "Something of yours is broken (image, database), or no work gets done. Launches are held.",
         "Fix the cause, which `fleetwarden why ID` shows. The fleet then resumes by itself.",
     ),
     "our_fault": Kind(

@@ -5,14 +5,21 @@ from typing import Any
 
 from fleetwarden.domain.events.messages import numbered
 from fleetwarden.domain.events.notices import with_notice
+from fleetwarden.domain.model.accounts import Standing
+from fleetwarden.domain.model.market import FIRST_PROVIDER
 from fleetwarden.domain.model.messages import FleetInput
 from fleetwarden.domain.model.payloads import adapter, salvaged
 from fleetwarden.domain.model.state import STATE_FORMAT, FleetState
 
 
 def upgraded(state: FleetState) -> FleetState:
-    """Format 2 has the same fields as format 1, and its history is a journal. Each message has an id."""
-    return numbered(replace(state, format=STATE_FORMAT)) if state.format < STATE_FORMAT else state
+    """Format 2 gives each message an id, and its history is a journal. No credit is no longer a fault."""
+    if state.format >= STATE_FORMAT:
+        return state
+    if (fault := state.fault) and fault.kind == "credit":
+        refused = Standing(credit=fault.credit, refused_at=fault.tried_at or fault.since)
+        state = replace(state, fault=None, accounts={FIRST_PROVIDER: refused})
+    return numbered(replace(state, format=STATE_FORMAT))
 
 
 def opened(data: bytes, kind: Any) -> Any:

@@ -99,8 +99,7 @@ def observed(state: FleetState, observation: Observation) -> FleetState:
     for instance_id in observation.gone:
         state = without_instance(state, instance_id, may_return=True)
     accounts = {
-        name: replace(each, refused_at=state.accounts.get(name, each).refused_at)
-        for name, each in observation.accounts.items()
+        name: each.after(state.accounts.get(name, each)) for name, each in observation.standings.items()
     }
     state = _listed(before, replace(state, accounts=accounts), observation.rentals, observation, span)
     rival = rival_after(before, state, watched)

@@ -22,7 +22,7 @@ from fleetwarden.domain.events.observations import without_instance
 from fleetwarden.domain.events.peers import peers_of
 from fleetwarden.domain.events.rollouts import is_outdated, with_progress
 from fleetwarden.domain.model.actions import Action, Blame, Call, Ground, Outcome, Permit, Refusal, Result
-from fleetwarden.domain.model.health import BOOTING, Diagnosis, Verdict
+from fleetwarden.domain.model.health import Diagnosis, Verdict
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Leaving, Stage, Witness, failure_of
 from fleetwarden.domain.model.market import Host, still_offered
 from fleetwarden.domain.model.messages import Plan
@@ -236,13 +236,8 @@ def settled(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
     if permit.action is Action.LAUNCH and result is not Result.NO_CREDIT:
         one_more = FailedLaunches(state.rebuffs.count + 1, state.now, one_line(outcome.detail))
         state = replace(state, rebuffs=FailedLaunches() if result is Result.DONE else one_more)
-    if result is Result.NO_CREDIT and state.accounts:
-        return _undone(_refused_for_credit(_trial_returned(state, permit), permit), permit)
     if result is Result.NO_CREDIT:
-        fault = state.fault or Fault(
-            "credit", "the account has no credit", state.now, permit.settings, BOOTING, credit=state.credit
-        )
-        return _undone(replace(state, fault=replace(fault, trial_launches=0)), permit)
+        return _undone(_refused_for_credit(_trial_returned(state, permit), permit), permit)
     if result is Result.DECLINED:
         return _undone(_declined(_trial_returned(state, permit), permit), permit)
     if permit.action in (Action.LAUNCH, Action.ADOPT):
@@ -287,7 +282,6 @@ def _trial_returned(state: FleetState, permit: Permit) -> FleetState:
 
 
 def _refused_for_credit(state: FleetState, permit: Permit) -> FleetState:
-    """With several providers that is no fleet fault, since the others may still rent."""
     instance = state.instances.get(permit.instance_id)
     host = permit.offer.offer.host if permit.offer else instance.host if instance else None
     if host is None:

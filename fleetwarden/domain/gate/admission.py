@@ -1,7 +1,7 @@
 """The gate's rules for adding an instance."""
 
 from fleetwarden.domain.events.rollouts import under_way
-from fleetwarden.domain.gate.accounts import account_refusal
+from fleetwarden.domain.gate.accounts import closed_accounts
 from fleetwarden.domain.gate.budget import download_fee, launches_left, room_refusal
 from fleetwarden.domain.gate.directives import filter_refusal
 from fleetwarden.domain.gate.faults import breaks_service, current_fault, doubled, trial_refusal
@@ -30,7 +30,7 @@ def refuse_launch(state: FleetState, offer: RankedOffer, policy: Policy) -> Refu
     if sum(x.offer.offer.host.machine_id == host.machine_id for x in state.launches) >= offer.offer.stock:
         return Refusal(RefusalCode.MACHINE, f"a launch on machine {host.machine_id} is already under way")
     return (
-        account_refusal(state, host, policy)
+        closed_accounts(state, policy).get(host.provider)
         or filter_refusal(state, host, policy)
         or _held(state, policy, trial=True)
         or _rollout_has_stopped(state, policy)
@@ -52,7 +52,7 @@ def refuse_start(state: FleetState, instance: Instance, policy: Policy) -> Refus
     if instance.declined_starts >= MOST_DECLINED_STARTS:
         return Refusal(RefusalCode.STARTS, f"{instance.declined_starts} starts in a row were declined")
     trial = needs_a_trial(state, instance, policy)
-    held = account_refusal(state, instance.host, policy) or _held(state, policy, trial=trial)
+    held = closed_accounts(state, policy).get(instance.host.provider) or _held(state, policy, trial=trial)
     if repeated:  # a queued instance has its place and its share of the budget already
         return held
     return (

@@ -47,7 +47,7 @@ def spend_after_drains(state: FleetState, *, drains: bool = True) -> float:
     for instance in state.instances.values():
         if instance.outbid or (instance.pinned and instance.stage is not Stage.DESTROYING):
             continue
-        if state.accounts and not state.standing(instance.host).listed:  # no removal can finish there
+        if not state.standing(instance.host).listed:  # no removal can finish there
             continue
         going = instance.leaving.action if instance.leaving and drains else None
         if instance.stage is Stage.DESTROYING or going is Action.DESTROY:

@@ -37,7 +37,7 @@ def ground_for(state: FleetState, instance: Instance, action: Action, policy: Po
             refusals += [found] if found.why else []
         elif rule.held_by_shrink_limit and (too_fast := shrink_refusal(state, instance)):
             refusals.insert(0, too_fast)
-        elif not erases or may_destroy(state, instance, found.ground, policy):
+        elif not erases or may_destroy(state, instance, found, policy):
             return replace(found, action=action)
         elif instance.stage in AT_REST:
             refusals.insert(0, _KEPT)

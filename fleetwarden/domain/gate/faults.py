@@ -91,7 +91,7 @@ def breaks_service(state: FleetState, instance: Instance) -> bool:
     if fault is None:
         return False
     served = (each for each in affected_by(state, fault) if each.has_served)
-    return fault.kind == "credit" or any(are_alike(each, instance) for each in served)
+    return any(are_alike(each, instance) for each in served)
 
 
 def has_ended(state: FleetState, fault: Fault, policy: Policy) -> bool:
@@ -100,8 +100,6 @@ def has_ended(state: FleetState, fault: Fault, policy: Policy) -> bool:
     Any instance with the current launch settings will do if the fault came from settings that were since
     changed, such as a bad image, or if it rested only on one machine or on nobody working.
     """
-    if fault.kind == "credit" and (state.credit or 0.0) > max(fault.credit or 0.0, 0.0):
-        return True  # topped up
     affected = affected_by(state, fault)
     withdrawn = fault.launch_digest != policy.launch_digest or bool(affected)
     withdrawn = withdrawn and all(is_outdated(state, instance) for instance in affected)
@@ -128,7 +126,7 @@ def _got_past(state: FleetState, instance: Instance, fault: Fault, policy: Polic
     if not looks_sound(instance):
         return False
     phases = list(policy.workload.stall_limits)
-    if fault.phase in phases[:-1] and (fault.kind == "credit" or not breaks_service(state, instance)):
+    if fault.phase in phases[:-1] and not breaks_service(state, instance):
         return instance.watch.phase in phases[phases.index(fault.phase) + 1 :]
     # A fixed target or a minimum must come back though no job comes, so sound service has to be enough.
     asked_for = policy.fixed_target or (minimum_instances(state, policy) > 1 and fault.kind not in _CAUSES)

@@ -3,62 +3,42 @@
 import math
 
 from fleetwarden.domain.events.holds import only_watches
-from fleetwarden.domain.events.rollouts import has_worked, is_outdated, launched_for, under_way
-from fleetwarden.domain.gate.accounts import account_refusal, any_can_rent
+from fleetwarden.domain.events.rollouts import is_outdated, under_way
+from fleetwarden.domain.gate.accounts import all_closed, closed_accounts
 from fleetwarden.domain.gate.admission import refuse_start
 from fleetwarden.domain.gate.budget import ROUNDING, hourly_budget, room_refusal, spend_limit
 from fleetwarden.domain.gate.needs import gives_capacity, is_short, peak_need
-from fleetwarden.domain.model.actions import Action, Ground, Hold, RefusalCode
+from fleetwarden.domain.model.actions import Action, Basis, Hold, RefusalCode
 from fleetwarden.domain.model.commitments import committed_per_hour
 from fleetwarden.domain.model.directives import DirectiveKind
 from fleetwarden.domain.model.instances import AT_REST, Instance, Stage, failure_of
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.rollout import RolloutStage
 from fleetwarden.domain.model.state import FleetState
-from fleetwarden.domain.model.units import DAY, HOUR, rough_duration
+from fleetwarden.domain.model.units import DAY, rough_duration
 
 HURRIED = 1 / 3  # the share of `long_stopped` that is enough when a replacement needs the room
-_CANNOT_WAIT = (Ground.OPERATOR, Ground.CAP, Ground.OVER_LIMIT)
 
 
-def may_destroy(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
+def may_destroy(state: FleetState, instance: Instance, basis: Basis, policy: Policy) -> bool:
     """Whether a ground that holds allows the loss of its disk. If not, it allows a stop that keeps that."""
-    if not instance.may_have_served or not policy.tuning.stop_idle:
+    if basis.erases or not instance.may_have_served or not policy.tuning.stop_idle:
         return True
-    if ground is Ground.UNREACHABLE:
-        # It cannot have served unseen if SSH has failed since before it was due, and nothing showed work.
-        early = (instance.blind_since or 0.0) <= (instance.expected_at or 0.0)
-        return early and not (
-            instance.phases_seen or instance.was_stopped or instance.times_outbid or instance.worked_at
-        )
     order, failure = state.orders.get(instance.id), failure_of(instance)
     if order and order.action is Action.DESTROY:
         return True
     if failure and failure.hardware and state.breaker_latched_at is None:
         return True
-    if ground is Ground.OUTDATED and _is_replaced(state, instance):
-        return True
-    if not instance.host.keeps_disk:
-        return _may_be_erased(state, instance, ground, policy)
     if instance.stage not in AT_REST:
         return False
     return _disks_exceed_the_limit(state, policy) or rested(state, instance, policy) is not None
 
 
-def _may_be_erased(state: FleetState, instance: Instance, ground: Ground, policy: Policy) -> bool:
-    """No stop would keep its disk. So it waits out its hour running, unless money or a person cannot wait."""
-    if instance.stage in AT_REST:
-        return True
-    if ground is Ground.WASTE:  # a source that is wrong makes work look like waste, so another must agree
-        # The provider's gauge misses short jobs, and so takes longer to convince.
-        return state.now - instance.progressed_at >= HOUR or instance.gpu_idle_for >= 2 * HOUR
-    too_dear = ground is Ground.UNECONOMIC and policy.limits.max_cost_per_proof is not None
-    called_off = ground is Ground.ABORTED and not instance.failed  # its failure may be everyone's
-    if ground in _CANNOT_WAIT or too_dear or called_off:
-        return True
+def has_been_calm(state: FleetState, instance: Instance, policy: Policy) -> bool:
+    """For one that no stop would keep, and that waits out its hour running."""
     calm_for = 0.0 if state.calm_since is None else state.now - state.calm_since
     rested = calm_for >= policy.safety.long_stopped and is_calm(state, policy)
-    return ground is Ground.SURPLUS and rested and not _may_be_irreplaceable(state, instance, policy)
+    return rested and not _may_be_irreplaceable(state, instance, policy)
 
 
 def is_calm(state: FleetState, policy: Policy) -> bool:
@@ -75,7 +55,7 @@ def is_calm(state: FleetState, policy: Policy) -> bool:
     in_doubt = rollout and not rollout.proof and (rollout.canary or rollout.losses)
     halted = rollout and rollout.stage is RolloutStage.HALTED
     held = state.fault or state.paused or state.breaker_latched_at is not None or only_watches(state)
-    if halted or in_doubt or held or not any_can_rent(state, policy):
+    if halted or in_doubt or held or all_closed(state, policy):
         return False
     caps = [each for each in state.directives if each.kind is DirectiveKind.CAP]
     # A model's cap holds launches, and may be refused at any moment.
@@ -92,7 +72,7 @@ def rested(state: FleetState, instance: Instance, policy: Policy) -> str | None:
         return "it has never served and has old settings, so it only holds a place"
     if state.calm_since is None or not is_calm(state, policy):
         return None
-    if account_refusal(state, instance.host, policy):
+    if instance.host.provider in closed_accounts(state, policy):
         return None
     calm_for, long = state.now - max(instance.stage_since, state.calm_since), policy.safety.long_stopped
     if calm_for < HURRIED * long:
@@ -143,12 +123,6 @@ def _disks_exceed_the_limit(state: FleetState, policy: Policy) -> bool:
     """As under `cap 0`. No stop could keep such a limit, so the person who set it has ordered destroys."""
     kept = (i for i in state.instances.values() if not i.pinned and i.stage is not Stage.DESTROYING)
     return sum(i.host.disk_per_hour for i in kept) > spend_limit(state, policy).amount + ROUNDING
-
-
-def _is_replaced(state: FleetState, instance: Instance) -> bool:
-    rollout = under_way(state)
-    swap = next((swap for swap in rollout.swaps if swap.old == instance.id), None) if rollout else None
-    return swap is not None and (swap.given_up or any(map(has_worked, launched_for(state, swap))))
 
 
 def _makes_room(state: FleetState, instance: Instance, policy: Policy) -> bool:

@@ -34,6 +34,8 @@ class Action(StrEnum):
 ADDITIONS = (Action.LAUNCH, Action.START, Action.RESTART)  # each brings capacity
 REMOVALS = (Action.STOP, Action.DESTROY)
 DESTRUCTIVE = (*REMOVALS, Action.RESTART)
+# Each of these takes a permit, and is an activity.
+CHANGES = (*ADDITIONS, *REMOVALS, Action.ADOPT, Action.ATTACH_KEY, Action.CORDON, Action.UNCORDON)
 
 
 class Ground(StrEnum):
@@ -92,6 +94,7 @@ class Basis:
     why: str
     hold: Hold | None = None  # on a stop
     action: Action = Action.STOP  # what is allowed, which for a destroy may be a stop
+    erases: bool = False  # it justifies the loss of a disk that has served
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from fleetwarden.domain.model.forecast import Forecast
 from fleetwarden.domain.model.health import Probe
 from fleetwarden.domain.model.instances import Witness
 from fleetwarden.domain.model.lease import Renewal
-from fleetwarden.domain.model.market import RankedOffer, Rental
+from fleetwarden.domain.model.market import FIRST_PROVIDER, RankedOffer, Rental
 from fleetwarden.domain.model.rollout import LaunchSettings, Rollout
 from fleetwarden.domain.model.state import Alert, Fault, FleetState, Waste
 
@@ -52,6 +52,10 @@ class Observation:
     orphan_after: float | None = None
     unchanged: tuple[int, ...] = ()  # listed just as the state has them. Their rows would fill history
     accounts: Mapping[str, Standing] = field(default_factory=dict)  # `rentals` are of the listed ones
+
+    @property
+    def standings(self) -> Mapping[str, Standing]:
+        return self.accounts or {FIRST_PROVIDER: Standing(credit=self.credit)}
 
     @property
     def loads(self) -> dict[int, int | None]:

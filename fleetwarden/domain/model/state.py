@@ -34,7 +34,7 @@ class Fault:
     trial_label: str | None = None
     trial_launches: int = 0
     launched_at: float = 0.0  # the last of them
-    credit: float | None = None  # what the account held when the provider refused for want of it
+    credit: float | None = None  # only format 1 has any: the balance when the provider refused
     machines: tuple[int, ...] = ()  # the first few that it has ever affected
     tried: tuple[int, ...] = ()  # stopped instances that were trials since the last launch
 
@@ -257,7 +257,7 @@ class FleetState:
     rival: Rival | None = None
     command_ids: tuple[str, ...] = ()  # of the last few
     not_launching: str = ""  # why the last round left demand uncovered
-    accounts: Mapping[str, Standing] = field(default_factory=dict)  # by provider, if there are several
+    accounts: Mapping[str, Standing] = field(default_factory=dict)  # by provider
 
     def standing(self, host: Host) -> Standing:
         return self.accounts.get(host.provider) or Standing()

@@ -27,7 +27,7 @@ def billing(state: FleetState, changed: Collection[int]) -> Billing:
             charges.setdefault(Purpose.STARTING, {})[launch.instance_id] = charge
             terms[launch.instance_id] = terms_of(host, None)
     # One provider's balance cannot be held against the costs at several.
-    credit_is_fresh = state.listing_known and CREDIT_UNKNOWN not in state.problems and not state.accounts
+    credit_is_fresh = state.listing_known and CREDIT_UNKNOWN not in state.problems and len(state.accounts) < 2
     return Billing(charges, terms, state.credit if credit_is_fresh else None)
 
 

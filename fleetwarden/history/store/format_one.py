@@ -15,14 +15,13 @@ from fleetwarden.domain.events import messages, transitions, turns
 from fleetwarden.domain.events.commands import signalled
 from fleetwarden.domain.events.migration import upgraded
 from fleetwarden.domain.events.notices import announced, broken_off
-from fleetwarden.domain.model.actions import Action, Permit
+from fleetwarden.domain.model.actions import CHANGES, Action, Permit
 from fleetwarden.domain.model.commands import Command
 from fleetwarden.domain.model.conversation import Turn
 from fleetwarden.domain.model.health import Diagnosis
 from fleetwarden.domain.model.instances import Instance
 from fleetwarden.domain.model.messages import Decider, GateRequest, Plan, RoundRecord, TurnRequest
 from fleetwarden.domain.model.state import FleetState
-from fleetwarden.history.store.rounds import ACTIONS
 from fleetwarden.history.store.runs import Run, Task, decode
 
 RECORDS = ("plan", "model_turn", "announce")
@@ -82,7 +81,7 @@ class _Reader:
                 yield task.event_id, partial(self.checkpoint, task)
             if task.name == "model_turn":
                 yield task.event_id, partial(self._words, task)
-            if task.name in ACTIONS:
+            if task.name in CHANGES:
                 yield task.event_id, partial(self._permitted, task)
                 yield end, partial(self._settled, task)
             elif task.result is not None:

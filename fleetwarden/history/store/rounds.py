@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from temporalio.service import RPCError
 
 from fleetwarden.domain.model.actions import (
-    DESTRUCTIVE,
+    CHANGES,
     Action,
     Call,
     Permit,
@@ -24,16 +24,7 @@ from fleetwarden.history.store.archive import Archive
 from fleetwarden.history.store.recaps import Skim
 from fleetwarden.history.store.runs import Run, Task, decode
 
-ACTIONS = (
-    Action.LAUNCH,
-    Action.START,
-    Action.CORDON,
-    Action.UNCORDON,
-    Action.ATTACH_KEY,
-    Action.ADOPT,
-    *DESTRUCTIVE,
-)
-ROUND_ACTIVITIES = ("observe", "gate", "announce", *ACTIONS)
+ROUND_ACTIVITIES = ("observe", "gate", "announce", *CHANGES)
 NOT_TRIED = "not tried"
 UNFINISHED = "unfinished"
 
@@ -101,7 +92,7 @@ class PastRound:
             if task.workflow_id:
                 yield _diagnosis(task)
             elif task.name == "gate" and not _asked_again(task, self.tasks):
-                yield _call(task, following if following and following.name in ACTIONS else None, told)
+                yield _call(task, following if following and following.name in CHANGES else None, told)
 
 
 def rounds_of(run: Run) -> list[PastRound]:

@@ -7,15 +7,14 @@ from pydantic_core import to_json
 
 from fleetwarden.domain.events import transitions
 from fleetwarden.domain.events.commands import after_signals
-from fleetwarden.domain.model.actions import Permit
+from fleetwarden.domain.model.actions import CHANGES, Permit
 from fleetwarden.domain.model.payloads import as_json
 from fleetwarden.domain.model.state import STATE_FORMAT, FleetState
 from fleetwarden.history.store import format_one
-from fleetwarden.history.store.rounds import ACTIONS
 from fleetwarden.history.store.runs import JOURNAL, Run, Task, UnreadableHistory, decode
 from fleetwarden.journal import folded
 
-RECORDS_OF_STATE = (JOURNAL, *format_one.RECORDS, *ACTIONS)
+RECORDS_OF_STATE = (JOURNAL, *format_one.RECORDS, *CHANGES)
 
 
 def last_state(run: Run) -> FleetState:
@@ -33,7 +32,7 @@ def last_state(run: Run) -> FleetState:
     state = decode(to_json(document), FleetState)
     settled_until = max((each.event_id for each in run.journal if each.decision == "settle"), default=0)
     for task in run.activities:  # an action without a booked outcome may have happened
-        if task.name in ACTIONS and task.event_id > settled_until:
+        if task.name in CHANGES and task.event_id > settled_until:
             state = transitions.settled(state, decode(task.input, Permit), task.outcome())
     heeded = sum(each.decision == "heed" for each in run.journal)
     return after_signals(state, [each.command for each in run.commands if each.by_signal][heeded:])

@@ -110,4 +110,4 @@ def test_a_machine_that_failed_is_avoided_for_a_time_and_a_banned_one_until_it_i
 def test_an_account_without_credit_holds_further_launches():
     state = after(fleet(), LAUNCH, 901, result=Result.NO_CREDIT)
     assert state.launches == ()
-    assert answer(state, LAUNCH, 902) == "fault"
+    assert answer(state, LAUNCH, 902) == "no_credit"

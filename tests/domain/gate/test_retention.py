@@ -7,6 +7,7 @@ import pytest
 from fleetwarden.domain.events import orders
 from fleetwarden.domain.events.transitions import changed
 from fleetwarden.domain.gate.ruling import rule
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import Action, Call, Hold
 from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.directives import Directive, DirectiveKind, Period
@@ -74,7 +75,7 @@ NOT_YET = {
     "a halted rollout": replace(RESTED, rollout=Rollout(stage=RolloutStage.HALTED)),
     "a canary on trial": replace(RESTED, rollout=Rollout(canary="label")),
     "a canary that has failed": replace(RESTED, rollout=Rollout(losses=1)),
-    "no credit": replace(RESTED, credit=0.0),
+    "no credit": replace(RESTED, accounts={"vast": Standing(credit=0.0)}),
     "a cap that ends": replace(RESTED, directives=cap(4, 23 * HOUR)),
     "stopped by a person": changed(RESTED, 1, parked=Hold.ORDERED),
 }

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import pytest
+
+from fleetwarden.domain.events.migration import opened
 from fleetwarden.domain.events.observations import observed
 from fleetwarden.domain.events.transitions import planned
 from fleetwarden.domain.gate.drain import unfinished_work
@@ -12,6 +15,8 @@ from fleetwarden.domain.model.directives import Directive, DirectiveKind
 from fleetwarden.domain.model.health import Probe
 from fleetwarden.domain.model.instances import Leaving
 from fleetwarden.domain.model.messages import Observation
+from fleetwarden.domain.model.payloads import adapter
+from fleetwarden.domain.model.state import Fault, FleetState
 from fleetwarden.domain.model.units import HOUR, MINUTE
 from fleetwarden.domain.planner.plan import make_plan
 from tests.domain.fleets import (
@@ -80,13 +85,36 @@ def test_a_fault_whose_trial_has_no_room_says_how_to_make_some():
         assert "`fleetwarden remove" in alerts(state, policy(limits))["fault"].text
 
 
+def with_credit(state, credit, minutes=5):
+    rentals = tuple(each.rental for each in state.instances.values())
+    state = observed(
+        state, Observation(state.now + 60 * minutes, rentals, demand=state.demand, credit=credit)
+    )
+    return planned(state, plan_for(state))
+
+
 def test_a_fleet_stopped_for_want_of_credit_is_kept_and_started_after_a_top_up():
-    state = after(fleet(stopped(1), need=50, credit=-0.01), START, 1, result=Result.NO_CREDIT)
-    state = replace(state, now=NOW + 30 * HOUR, needs=(replace(state.needs[0], at=NOW + 30 * HOUR),))
-    state = planned(state, plan_for(state))
-    assert state.fault.kind == "credit"
-    assert DESTROY not in advised(state)
-    assert advised(replace(state, credit=50.0)) == [START]
+    state = fleet(stopped(1), need=50)
+    for _ in range(30):
+        state = with_credit(state, -0.01)
+        assert advised(state) == []
+    assert "no credit" in plan_for(state).advice.not_launching
+    assert advised(with_credit(state, 50.0)) == [START]
+
+
+@pytest.mark.parametrize(
+    ("credit", "minutes", "calls"), [(3.0, 5, []), (9.0, 5, [START]), (None, 20, [START])]
+)
+def test_a_refusal_for_credit_ends_with_a_top_up_or_a_new_try(credit, minutes, calls):
+    state = after(with_credit(fleet(stopped(1), need=50), 3.0), START, 1, result=Result.NO_CREDIT)
+    assert advised(with_credit(state, credit, minutes)) == calls
+
+
+def test_a_fault_for_credit_that_the_release_stored_becomes_its_providers_refusal():
+    stored = replace(fleet(stopped(1), need=50), format=1, credit=3.0, fault=Fault("credit", "none", NOW, ""))
+    state = opened(adapter(FleetState).dump_json(stored, warnings=False), FleetState)
+    assert state.fault is None and advised(state) == []
+    assert advised(with_credit(state, 50.0)) == [START]
 
 
 def test_a_removal_that_does_not_finish_is_told_with_its_cost():

@@ -13,7 +13,11 @@ def over_limit(state: FleetState, instance: Instance, policy: Policy) -> Basis |
     # An instance that drains already ignores what other drains will save, or each would wait for the rest.
     limit, per_hour = spend_limit(state, policy), spend_after_drains(state, drains=instance.leaving is None)
     if per_hour > limit.amount + ROUNDING:
-        return Basis(limit.ground, f"with it, ${per_hour:.2f}/hr is over {limit.name}")
+        return Basis(
+            limit.ground,
+            f"with it, ${per_hour:.2f}/hr is over {limit.name}",
+            erases=not instance.host.keeps_disk,
+        )
     if not instance.may_have_served and places_taken(state) > (most := policy.limits.max_instances):
         return Basis(Ground.OVER_LIMIT, f"the fleet is over its cap of {most} instances")
     return Refusal(RefusalCode.NO_GROUND, "")  # a fleet within its limits is not worth a mention

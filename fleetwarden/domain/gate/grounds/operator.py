@@ -34,7 +34,7 @@ def _ordered(state: FleetState, instance: Instance, policy: Policy) -> Basis | R
     if is_last_good_one(state, instance, policy):
         why = "it is the only one that works, and the launch settings in force have yet to serve"
         return Refusal(RefusalCode.LAST_WORKER, why)
-    return Basis(Ground.OPERATOR, "a person ordered it", Hold.ORDERED)
+    return Basis(Ground.OPERATOR, "a person ordered it", Hold.ORDERED, erases=not instance.host.keeps_disk)
 
 
 def _cannot_wait(state: FleetState, instance: Instance, policy: Policy) -> bool:

@@ -1,7 +1,13 @@
 """The ground "outdated": a person started a rollout, and the instance's replacement serves."""
 
 from fleetwarden.domain.events.peers import looks_sound
-from fleetwarden.domain.events.rollouts import launched_for, old_instances, spare_labels, under_way
+from fleetwarden.domain.events.rollouts import (
+    has_worked,
+    launched_for,
+    old_instances,
+    spare_labels,
+    under_way,
+)
 from fleetwarden.domain.gate.budget import room_refusal
 from fleetwarden.domain.gate.grounds.interface import GroundRule, LastLook
 from fleetwarden.domain.gate.needs import fleet_minimum, gives_capacity, peak_need
@@ -23,12 +29,15 @@ def outdated(state: FleetState, instance: Instance, policy: Policy) -> Basis | R
     swap = next((swap for swap in rollout.swaps if swap.old == instance.id), None)
     if swap and swap.given_up:
         return _given_up(state, instance, rollout)
+    replaced = swap is not None and any(map(has_worked, launched_for(state, swap)))
     if instance.stage in AT_REST:
         # A stopped old instance is a quick way back, so it stays until a canary passes or needs its room.
         no_old_runs = not any(old.staying and not old.pinned for old in old_instances(state, rollout))
         in_the_way = not rollout.swaps and room_refusal(state, instance.host, policy)
         if rollout.proof or no_old_runs or in_the_way:
-            return Basis(Ground.OUTDATED, f"it is {instance.stage_name}, with the old settings")
+            return Basis(
+                Ground.OUTDATED, f"it is {instance.stage_name}, with the old settings", erases=replaced
+            )
     if rollout.stage is not RolloutStage.REPLACING:
         return Refusal(RefusalCode.CANARY, "the rollout's canary has not passed")
     new = [each for each in launched_for(state, swap) if serves_soundly(state, each)] if swap else []
@@ -37,7 +46,8 @@ def outdated(state: FleetState, instance: Instance, policy: Policy) -> Basis | R
     if (short := shortfall(state, instance, swap, policy)) > 0:
         return Refusal(RefusalCode.NEEDED, f"without it the fleet would be {short:.0f}/hr short")
     ids, rate = ", ".join(str(each.id) for each in new), sum(each.sure_rate for each in new)
-    return Basis(Ground.OUTDATED, f"replaced by {ids}, at {rate:.0f}/hr with the settings {rollout.settings}")
+    why = f"replaced by {ids}, at {rate:.0f}/hr with the settings {rollout.settings}"
+    return Basis(Ground.OUTDATED, why, erases=replaced)
 
 
 def serves_soundly(state: FleetState, instance: Instance) -> bool:
@@ -63,7 +73,8 @@ def _given_up(state: FleetState, instance: Instance, rollout: Rollout) -> Basis 
         return Refusal(RefusalCode.ROLLOUT, f"the operator allows {rollout.terms.give_up} to be given up")
     if not _serving_beside(state, instance):
         return Refusal(RefusalCode.LAST_WORKER, "it is the only one that serves")
-    return Basis(Ground.OUTDATED, "its replacement has no room beside it, and the operator lets it go first")
+    why = "its replacement has no room beside it, and the operator lets it go first"
+    return Basis(Ground.OUTDATED, why, erases=True)
 
 
 def _serving_beside(state: FleetState, instance: Instance) -> list[Instance]:

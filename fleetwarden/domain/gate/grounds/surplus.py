@@ -3,7 +3,7 @@
 from fleetwarden.domain.events.rollouts import spare_labels
 from fleetwarden.domain.gate.grounds.interface import GroundRule, LastLook
 from fleetwarden.domain.gate.needs import fleet_minimum, peak_need
-from fleetwarden.domain.gate.retention import rested
+from fleetwarden.domain.gate.retention import has_been_calm, rested
 from fleetwarden.domain.model.actions import Basis, Ground, Refusal, RefusalCode
 from fleetwarden.domain.model.instances import AT_REST, Instance, Stage
 from fleetwarden.domain.model.policy import Policy
@@ -23,7 +23,8 @@ def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
     if instance.rental.label in spares:
         return Refusal(RefusalCode.ROLLOUT, "a rollout launched it to replace another")
     window = safety.surplus_after if instance.stage is Stage.SERVING else safety.surplus_after_starting
-    if instance.may_have_served and not instance.host.keeps_disk and policy.tuning.stop_idle:
+    unstoppable = instance.may_have_served and not instance.host.keeps_disk and policy.tuning.stop_idle
+    if unstoppable:
         window = max(window, safety.long_stopped)  # it cannot spend that time stopped
     if state.demand is None or state.needs_known_since is None:
         return Refusal(RefusalCode.NEEDED, "demand is unknown")
@@ -38,7 +39,7 @@ def surplus(state: FleetState, instance: Instance, policy: Policy) -> Basis | Re
         return Refusal(RefusalCode.NEEDED, f"the fleet keeps a minimum of {minimum}")
     if state.now - state.needs_known_since < window:
         return Refusal(RefusalCode.NEEDED, f"demand has been known for less than {rough_duration(window)}")
-    return Basis(Ground.SURPLUS, figures)
+    return Basis(Ground.SURPLUS, figures, erases=unstoppable and has_been_calm(state, instance, policy))
 
 
 def _covers(state: FleetState, other: Instance, instance: Instance, since: float) -> bool:

@@ -44,7 +44,8 @@ def uneconomic(state: FleetState, instance: Instance, policy: Policy) -> Basis |
     measured += f", which is ${cost:.4f} a {policy.workload.unit}"
     most = policy.limits.max_cost_per_proof
     if most is not None and cost > most:
-        return Basis(Ground.UNECONOMIC, f"{measured}, over the limit of ${most:.4f}", Hold.UNFIT)
+        why = f"{measured}, over the limit of ${most:.4f}"
+        return Basis(Ground.UNECONOMIC, why, Hold.UNFIT, erases=not instance.host.keeps_disk)
     if not ready_within:
         why = f"{measured} by its benchmark alone; its rate over an hour of full load is not measured yet"
         return Refusal(RefusalCode.ECONOMIC, why)

@@ -31,7 +31,10 @@ def unreachable(state: FleetState, instance: Instance, _: Policy) -> Basis | Ref
         return Refusal(RefusalCode.NO_GROUND, why)
     silence = rough_duration(state.now - (instance.blind_since or state.now))
     why = f"SSH has failed for {silence}, and it has never served; {peers} like it answer"
-    return Basis(Ground.UNREACHABLE, why)
+    # It cannot have served unseen if SSH has failed since before it was due, and nothing showed work.
+    early = (instance.blind_since or 0.0) <= (instance.expected_at or 0.0)
+    had_a_life = instance.phases_seen or instance.was_stopped or instance.times_outbid or instance.worked_at
+    return Basis(Ground.UNREACHABLE, why, erases=early and not had_a_life)
 
 
 RULE = GroundRule(

@@ -9,6 +9,7 @@ from fleetwarden.domain.model.actions import Action, Basis, Ground, Hold, Refusa
 from fleetwarden.domain.model.instances import ACTIVE, Instance, failure_of
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.state import FleetState
+from fleetwarden.domain.model.units import HOUR
 
 
 def waste(state: FleetState, instance: Instance, policy: Policy) -> Basis | Refusal:
@@ -17,10 +18,16 @@ def waste(state: FleetState, instance: Instance, policy: Policy) -> Basis | Refu
     if hold is None:
         return Refusal(RefusalCode.NEEDED, "it earns its place")
     shown = f"it has failed ({failure.cause})" if failure else "it does no work that demand needs"
+    # A source that is wrong makes work look like waste, so another must agree before a disk is lost.
+    # The provider's gauge misses short jobs, and so takes longer to convince.
+    confirmed = state.now - instance.progressed_at >= HOUR or instance.gpu_idle_for >= 2 * HOUR
+    erases = confirmed and not instance.host.keeps_disk
     if state.waste.limit_reached:
-        return Basis(Ground.WASTE, f"waste has cost ${state.waste.dollars:.2f}, and {shown}", hold)
+        return Basis(
+            Ground.WASTE, f"waste has cost ${state.waste.dollars:.2f}, and {shown}", hold, erases=erases
+        )
     if hold is Hold.UNFIT and is_short(state, policy) and room_refusal(state, instance.host, policy):
-        return Basis(Ground.WASTE, f"{shown}, and its replacement needs the room", hold)
+        return Basis(Ground.WASTE, f"{shown}, and its replacement needs the room", hold, erases=erases)
     return Refusal(RefusalCode.NO_GROUND, "the waste limit is not reached")
 
 

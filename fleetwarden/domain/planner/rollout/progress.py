@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from fleetwarden.domain.events.rollouts import aborting, launched_for, old_instances
 from fleetwarden.domain.gate.budget import download_fee
+from fleetwarden.domain.gate.choice import basis_for
 from fleetwarden.domain.gate.faults import affected_by
-from fleetwarden.domain.gate.grounds.aborted import aborted
 from fleetwarden.domain.gate.grounds.outdated import serves_soundly
-from fleetwarden.domain.model.actions import Basis
+from fleetwarden.domain.model.actions import Action, Ground
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Stage, failure_of
 from fleetwarden.domain.model.policy import Policy
 from fleetwarden.domain.model.rollout import MOVING, OVER, Rollout, RolloutStage, Swap
@@ -154,7 +154,8 @@ def _may_yet_serve(instance: Instance) -> bool:
 def _cleaned_up(state: FleetState, rollout: Rollout, policy: Policy) -> Rollout:
     view = replace(state, rollout=rollout)
     new = [i for i in state.instances.values() if i.settings == rollout.settings and not i.pinned]
-    to_go = rollout.settings and any(isinstance(aborted(view, i, policy), Basis) for i in new)
+    bases = (basis_for(view, instance, Action.DESTROY, policy) for instance in new)
+    to_go = any(basis and basis.ground is Ground.ABORTED for basis in bases)
     if to_go or any(_is_unsettled(state, swap) for swap in rollout.swaps):
         return rollout
     return _ended(state, rollout, RolloutStage.ABORTED)

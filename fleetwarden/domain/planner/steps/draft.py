@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleetwarden.domain.events.observations import without_instance
 from fleetwarden.domain.events.rollouts import is_outdated, spare_labels
 from fleetwarden.domain.events.transitions import changed, with_estimates, with_need
-from fleetwarden.domain.gate.accounts import account_refusal
+from fleetwarden.domain.gate.accounts import closed_accounts
 from fleetwarden.domain.gate.admission import refuse_launch, refuse_start
 from fleetwarden.domain.gate.choice import basis_for
 from fleetwarden.domain.gate.directives import filter_refusal, offer_filter
@@ -53,10 +53,8 @@ class Draft:
         self.offers = appraiser.ranked(state, offers)
         if state.unsuited or offer_filter(state, policy):
             self.offers = [each for each in self.offers if not filter_refusal(state, each.offer.host, policy)]
-        if state.accounts:
-            self.offers = [
-                each for each in self.offers if not account_refusal(state, each.offer.host, policy)
-            ]
+        if closed := closed_accounts(state, policy):
+            self.offers = [each for each in self.offers if each.offer.host.provider not in closed]
         self.calls: list[Call] = []
         self.launched: list[RankedOffer] = []
         self.unmet = ""

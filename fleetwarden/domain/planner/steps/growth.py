@@ -1,5 +1,6 @@
 """Adding capacity: a start before a launch, and the best value first."""
 
+from fleetwarden.domain.gate.accounts import all_closed
 from fleetwarden.domain.gate.admission import needs_a_trial
 from fleetwarden.domain.gate.budget import launches_left
 from fleetwarden.domain.gate.directives import offer_filter
@@ -95,7 +96,7 @@ def _best_launch(draft: Draft) -> RankedOffer | Refusal:
         return Refusal(RefusalCode.NO_OFFER, f"the offers could not be read: {problem}")
     if not draft.offers and (wanted := offer_filter(draft.state, draft.policy)):
         return Refusal(RefusalCode.NO_OFFER, f"no machine on offer passes the filter ({wanted})")
-    return draft.first_allowed(_by_value(draft))
+    return all_closed(draft.state, draft.policy) or draft.first_allowed(_by_value(draft))
 
 
 def _by_value(draft: Draft) -> list[RankedOffer]:
