@@ -9,6 +9,7 @@ from fleetwarden.domain.events.observations import observed
 from fleetwarden.domain.events.peers import peers_of
 from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import Action, Result
+from fleetwarden.domain.model.demand import Demand
 from fleetwarden.domain.model.directives import Wording
 from fleetwarden.domain.model.instances import Stage
 from fleetwarden.domain.model.messages import Observation
@@ -29,6 +30,7 @@ from tests.domain.fleets import (
     offer,
     policy,
     serving,
+    starting,
     stopped,
 )
 
@@ -115,6 +117,29 @@ def test_a_refusal_for_credit_holds_only_that_provider_and_only_for_a_while():
     assert (
         "runpod has no credit" in {a.key: a.text for a in make_plan(state, (), policy()).conditions}["credit"]
     )
+    assert POOL in launches(replace(state, now=NOW + HOUR), pool(), offer(901))
+
+
+@pytest.mark.parametrize("listed_once", [False, True])
+def test_a_startup_that_an_outage_hides_is_capacity_only_until_it_is_due(listed_once):
+    few = {"need": 40, "demand": Demand(target_per_hour=40)}
+    state = after(on_both(**few), Action.LAUNCH, 901)
+    if listed_once:
+        state = on_both(replace(starting(1), expected_at=NOW + HOUR, probe=None), **few)
+    state = while_vast_is_down(state)
+    assert launches(state, pool()) == []
+    assert launches(replace(state, now=NOW + 3 * HOUR), pool()) == [POOL]
+
+
+def test_a_provider_whose_launches_come_to_nothing_yields_to_the_other_for_a_while():
+    state = on_both()
+    for count in range(3):
+        assert POOL in launches(state, pool(), offer(901))
+        state = after(replace(state, offers=(pool(),)), Action.LAUNCH, POOL, result=Result.DECLINED)
+        state = replace(state, records={})  # as if each had been another pool
+        assert state.accounts["runpod"].rebuffs.count == count + 1
+    assert launches(state, pool(), offer(901)) == [901]
+    assert POOL in launches(state, pool())
     assert POOL in launches(replace(state, now=NOW + HOUR), pool(), offer(901))
 
 

@@ -42,6 +42,7 @@ def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
         190318,
         191045,
         192084,
+        211656,
         4000244004,
         4000726000,
         4001472001,

@@ -217,9 +217,10 @@ def _credit_troubles(state: FleetState, policy: Policy) -> Iterator[str]:
 def _about_services(state: FleetState) -> Iterator[Alert]:
     for service, problem in state.problems.items():
         yield Alert(service, problem, bool(state.instances))
-    rebuffs = state.rebuffs
-    if rebuffs.count >= MANY_FAILED_LAUNCHES and state.now - rebuffs.at < HOUR:
-        yield Alert("launches", f"{rebuffs.count} launches in a row have failed. The last: {rebuffs.answer}")
+    for name, standing in state.accounts.items():
+        if (failed := standing.rebuffs).count >= MANY_FAILED_LAUNCHES and state.now - failed.at < HOUR:
+            text = f"{failed.count} launches in a row have failed at {name}. The last: {failed.answer}"
+            yield Alert("launches", text)
     if state.model_error:
         yield Alert("model", f"The model is down: {state.model_error}", bool(state.instances))
     if state.demand and state.demand.is_contradictory:

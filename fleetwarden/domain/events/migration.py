@@ -13,13 +13,16 @@ from fleetwarden.domain.model.state import STATE_FORMAT, FleetState
 
 
 def upgraded(state: FleetState) -> FleetState:
-    """Format 2 gives each message an id, and its history is a journal. No credit is no longer a fault."""
+    """Format 2 has a journal, an id for each message, and a standing with each provider."""
     if state.format >= STATE_FORMAT:
         return state
-    if (fault := state.fault) and fault.kind == "credit":
-        refused = Standing(credit=fault.credit, refused_at=fault.tried_at or fault.since)
-        state = replace(state, fault=None, accounts={FIRST_PROVIDER: refused})
-    return numbered(replace(state, format=STATE_FORMAT))
+    standing, fault = Standing(credit=state.credit, rebuffs=state.rebuffs), state.fault
+    if fault and fault.kind == "credit":
+        standing, fault = (
+            replace(standing, credit=fault.credit, refused_at=fault.tried_at or fault.since),
+            None,
+        )
+    return numbered(replace(state, format=STATE_FORMAT, fault=fault, accounts={FIRST_PROVIDER: standing}))
 
 
 def opened(data: bytes, kind: Any) -> Any:

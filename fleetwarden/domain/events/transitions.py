@@ -21,6 +21,7 @@ from fleetwarden.domain.events.notices import NOTICE, with_notice
 from fleetwarden.domain.events.observations import without_instance
 from fleetwarden.domain.events.peers import peers_of
 from fleetwarden.domain.events.rollouts import is_outdated, with_progress
+from fleetwarden.domain.model.accounts import FailedLaunches
 from fleetwarden.domain.model.actions import Action, Blame, Call, Ground, Outcome, Permit, Refusal, Result
 from fleetwarden.domain.model.health import Diagnosis, Verdict
 from fleetwarden.domain.model.instances import ACTIVE, Instance, Leaving, Stage, Witness, failure_of
@@ -31,7 +32,6 @@ from fleetwarden.domain.model.state import (
     Alert,
     Approval,
     Departure,
-    FailedLaunches,
     Fault,
     FleetState,
     Launch,
@@ -233,11 +233,9 @@ def settled(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
         return state
     if outcome.called_off:
         return _undone(_trial_returned(state, permit), permit)
-    if permit.action is Action.LAUNCH and result is not Result.NO_CREDIT:
-        one_more = FailedLaunches(state.rebuffs.count + 1, state.now, one_line(outcome.detail))
-        state = replace(state, rebuffs=FailedLaunches() if result is Result.DONE else one_more)
+    state = _with_standing(state, permit, outcome)
     if result is Result.NO_CREDIT:
-        return _undone(_refused_for_credit(_trial_returned(state, permit), permit), permit)
+        return _undone(_trial_returned(state, permit), permit)
     if result is Result.DECLINED:
         return _undone(_declined(_trial_returned(state, permit), permit), permit)
     if permit.action in (Action.LAUNCH, Action.ADOPT):
@@ -281,13 +279,19 @@ def _trial_returned(state: FleetState, permit: Permit) -> FleetState:
     return replace(state, fault=before or state.fault)
 
 
-def _refused_for_credit(state: FleetState, permit: Permit) -> FleetState:
+def _with_standing(state: FleetState, permit: Permit, outcome: Outcome) -> FleetState:
+    """What a provider's answer says about its next."""
     instance = state.instances.get(permit.instance_id)
     host = permit.offer.offer.host if permit.offer else instance.host if instance else None
     if host is None:
         return state
-    refused = replace(state.standing(host), refused_at=state.now)
-    return replace(state, accounts={**state.accounts, host.provider: refused})
+    standing = state.standing(host)
+    if outcome.result is Result.NO_CREDIT:
+        standing = replace(standing, refused_at=state.now)
+    elif permit.action is Action.LAUNCH:
+        one_more = FailedLaunches(standing.rebuffs.count + 1, state.now, one_line(outcome.detail))
+        standing = replace(standing, rebuffs=FailedLaunches() if outcome.result is Result.DONE else one_more)
+    return replace(state, accounts={**state.accounts, host.provider: standing})
 
 
 def _declined(state: FleetState, permit: Permit) -> FleetState:

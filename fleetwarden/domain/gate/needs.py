@@ -2,8 +2,9 @@
 
 from fleetwarden.domain.gate.directives import minimum_instances
 from fleetwarden.domain.model.instances import Instance, Stage
+from fleetwarden.domain.model.market import Host
 from fleetwarden.domain.model.policy import Policy
-from fleetwarden.domain.model.state import FleetState
+from fleetwarden.domain.model.state import FleetState, Launch
 
 
 def fleet_minimum(state: FleetState, policy: Policy) -> int:
@@ -22,6 +23,19 @@ def is_free(instance: Instance) -> bool:
     return instance.listed and not (instance.pinned or instance.leaving or instance.stage is Stage.DESTROYING)
 
 
+def counted_on(state: FleetState) -> tuple[list[Instance], list[Launch]]:
+    """A startup that nobody can see, since its provider is down, is capacity only until it is due."""
+
+    def is_lost(host: Host, due_at: float) -> bool:
+        return state.now > due_at and not state.standing(host).listed
+
+    staying = (i for i in state.instances.values() if i.staying)
+    return (
+        [i for i in staying if i.probe or i.has_served or not is_lost(i.host, i.expected_at or 0.0)],
+        [x for x in state.launches if not is_lost(x.offer.offer.host, x.at + x.offer.startup)],
+    )
+
+
 def peak_need(state: FleetState, window: float) -> float:
     return next((need.per_hour for need in state.needs if need.at >= state.now - window), 0.0)
 
@@ -31,8 +45,9 @@ def is_short(state: FleetState, policy: Policy, window: float = 0.0, *, sure: bo
 
     `sure` leaves out a host's unconfirmed claim, what is not listed, and all that has yet to be seen serving.
     """
-    staying = [i for i in state.instances.values() if i.staying and i.id not in state.orders]
+    instances, launches = counted_on(state)
+    staying = [i for i in instances if i.id not in state.orders]
     rates = [i.sure_rate if sure else i.rate for i in staying if not sure or (gives_capacity(i) and i.listed)]
-    rates += [launch.offer.rate for launch in state.launches if not sure]
+    rates += [launch.offer.rate for launch in launches if not sure]
     need = peak_need(state, window) if state.demand else 0.0
     return sum(rates) < need or len(rates) < fleet_minimum(state, policy)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fleetwarden.domain.model.accounts import Standing
+from fleetwarden.domain.model.accounts import FailedLaunches, Standing
 from fleetwarden.domain.model.actions import Action, Ground, Hold, Result
 from fleetwarden.domain.model.bids import BidRecord
 from fleetwarden.domain.model.conversation import Conversation
@@ -52,15 +52,6 @@ class Launch:
     fault_before: Fault | None = None  # of a trial, which is not used up if nothing is rented
     settings: str = ""
     pinned: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class FailedLaunches:
-    """Launches in a row for which the provider named no instance, with the last one's time and answer."""
-
-    count: int = 0
-    at: float = 0.0
-    answer: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,7 +189,7 @@ class FleetState:
     # What was done and learnt.
     launches: tuple[Launch, ...] = ()
     launch_times: tuple[float, ...] = ()
-    rebuffs: FailedLaunches = FailedLaunches()
+    rebuffs: FailedLaunches = field(default_factory=FailedLaunches)  # only format 1 has any here
     departures: tuple[Departure, ...] = ()
     spend: Mapping[int, float] = field(default_factory=dict)  # by hour since the epoch, for a day
     needs: tuple[Need, ...] = ()  # oldest and highest first

@@ -1,7 +1,7 @@
 """Advice in the making: the calls so far, and the fleet as it will be after them."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fleetwarden.domain.events.observations import without_instance
@@ -13,7 +13,7 @@ from fleetwarden.domain.gate.choice import basis_for
 from fleetwarden.domain.gate.directives import filter_refusal, offer_filter
 from fleetwarden.domain.gate.drain import may_hold_jobs
 from fleetwarden.domain.gate.grounds.operator import is_last_good_one
-from fleetwarden.domain.gate.needs import fleet_minimum, is_free
+from fleetwarden.domain.gate.needs import counted_on, fleet_minimum, is_free
 from fleetwarden.domain.model.actions import Action, Basis, Call, Ground, Hold, Refusal, RefusalCode
 from fleetwarden.domain.model.instances import AT_REST, Instance, Leaving, Stage, failure_of
 from fleetwarden.domain.model.market import Offer, RankedOffer, still_offered
@@ -31,6 +31,7 @@ from fleetwarden.domain.planner.steps.cuts import coming_cap_refusal
 
 SHOWN_OFFERS = 8
 CANDIDATES = 20  # a limit that refuses this many of the best offers is not worth filling with worse
+MOST_REBUFFS = 3  # in a row. One or two are usual, since others take good offers first
 NO_OFFER = Refusal(RefusalCode.NO_OFFER, "no machine on offer can be rented")
 _OF_ANY_OFFER = (RefusalCode.ROLLOUT, RefusalCode.INSTANCES, RefusalCode.DEMAND_UNKNOWN)
 BURST_SHARE = 0.5  # of the horizon, for capacity beyond the usual demand
@@ -53,17 +54,16 @@ class Draft:
         self.offers = appraiser.ranked(state, offers)
         if state.unsuited or offer_filter(state, policy):
             self.offers = [each for each in self.offers if not filter_refusal(state, each.offer.host, policy)]
-        if closed := closed_accounts(state, policy):
-            self.offers = [each for each in self.offers if each.offer.host.provider not in closed]
+        self.offers = _at_willing_providers(self.offers, state, policy)
         self.calls: list[Call] = []
         self.launched: list[RankedOffer] = []
         self.unmet = ""
         # The capacity to count on: instances by id, and in `ordered` the launches that are not listed yet.
-        spares = spare_labels(state)
-        self.supplies = self._supplies_of_instances(spares)
+        spares, (instances, launches) = spare_labels(state), counted_on(state)
+        self.supplies = self._supplies_of([i for i in instances if i.rental.label not in spares])
         self.ordered = [
             Supply(launch.offer.rate, max(launch.at + launch.offer.startup - now, 1.0))
-            for launch in state.launches
+            for launch in launches
             if launch.label not in spares
         ]
         self.at_rest = [i for i in state.instances.values() if i.stage in AT_REST]
@@ -86,13 +86,11 @@ class Draft:
         self.state = with_need(state, self.sizing.needed)  # as the gate will see it
         self.minimum = fleet_minimum(state, policy)
 
-    def _supplies_of_instances(self, spares: Collection[str]) -> dict[int, Supply]:
+    def _supplies_of(self, instances: Sequence[Instance]) -> dict[int, Supply]:
         """One that a person wants replaced is left out, so that the planner rents its replacement."""
         state, now = self.state, self.state.now
         supplies = {
-            i.id: Supply(i.rate, self.appraiser.ready_in(i, now), now - i.stage_since)
-            for i in state.instances.values()
-            if i.staying and i.rental.label not in spares
+            i.id: Supply(i.rate, self.appraiser.ready_in(i, now), now - i.stage_since) for i in instances
         }
         for id, order in state.orders.items():
             instance = state.instances[id]
@@ -245,6 +243,18 @@ class Draft:
             self._witnesses,
             not_launching,
         )
+
+
+def _at_willing_providers(offers: list[RankedOffer], state: FleetState, policy: Policy) -> list[RankedOffer]:
+    """A provider whose cheap offers all come to nothing must not keep the fleet from another's."""
+    if closed := closed_accounts(state, policy):
+        offers = [each for each in offers if each.offer.host.provider not in closed]
+    unwilling = {
+        name
+        for name, each in state.accounts.items()
+        if each.rebuffs.count >= MOST_REBUFFS and state.now - each.rebuffs.at < policy.safety.fault_cool_off
+    }
+    return [each for each in offers if each.offer.host.provider not in unwilling] or offers
 
 
 def _could_work(state: FleetState, stopped: Instance) -> bool:
