@@ -1,5 +1,7 @@
 """Judges the five promises by the world's books. It imports no rule and reads no state of the product."""
 
+from collections import deque
+
 from fleetwarden.sim.world.node import Power
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
@@ -67,6 +69,7 @@ class Referee:
         self._last_waste_at = world.now
         self._startup = STARTUP
         self._troubles, self._prices = {}, {}
+        self._last_listed = {name: deque(maxlen=2) for name in OF_ONE_PROVIDER}  # dollars an hour
         self._self_stops = 0
         self._inherited, self._retried = set(), set()
 
@@ -108,6 +111,9 @@ class Referee:
         nodes = [node for node in world.nodes.values() if self._is_ours(node)]
         running = [node for node in nodes if node.power is Power.ON]
         self._ran_at |= {node.id: world.now for node in running}
+        for name, sums in self._last_listed.items():
+            if not world.is_down(name):
+                sums.append(self._may_run_at(name))
         self._note_shared_troubles(running)
         self._source_has_lied |= bool(world.troubles["source_frozen"])
         self._idle_dollars += (
@@ -271,9 +277,16 @@ class Referee:
         return False
 
     def _may_run(self):
+        """A provider that is down counts as it was last listed, which was before that round's removals."""
+        return sum(
+            max([self._may_run_at(name), *(sums if self.world.is_down(name) else ())])
+            for name, sums in self._last_listed.items()
+        )
+
+    def _may_run_at(self, provider):
         return sum(
             n.cost_per_hour if n.power is Power.STOPPED else n.machine.host.price_per_hour
-            for n in self.world.nodes.values()
+            for n in self.world.nodes_at(provider).values()
         )
 
     def _is_full(self):

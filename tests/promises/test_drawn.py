@@ -43,6 +43,7 @@ def test_the_same_with_a_plain_command_or_a_bare_queue(seed):
         191045,
         192084,
         211656,
+        221598,
         4000244004,
         4000726000,
         4001472001,
