@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from fleetwarden.clients.temporal.payloads import data_converter
+from fleetwarden.domain.model.accounts import Standing
 from fleetwarden.domain.model.actions import Action, Ground
 from fleetwarden.domain.model.billing import Billing, Charge, InstanceTerms, Purpose
 from fleetwarden.domain.model.health import Probe
@@ -122,10 +123,42 @@ def test_a_startups_benchmark_counts_as_no_job():
     assert billing(state, ()).charges["starting"][1].completed is None
 
 
-@pytest.mark.parametrize("trouble", [{"listing_known": False}, {"problems": {"credit_unknown": "down"}}])
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"listing_known": False},
+        {"problems": {"credit_unknown": "down"}},
+        {"accounts": {"vast": Standing(listed=False, credit=9.0), "runpod": Standing()}},
+    ],
+)
 def test_a_credit_that_was_not_read_again_is_not_recorded(trouble):
-    assert billing(fleets.fleet(credit=9.0), ()).credit == 9
-    assert billing(fleets.fleet(credit=9.0, **trouble), ()).credit is None
+    state = fleets.fleet(accounts={"vast": Standing(credit=9.0)})
+    assert billing(state, ()).credit == 9
+    assert billing(replace(state, **trouble), ()).credit is None
+
+
+def hour_at_two_providers():
+    pod = fleets.serving(2)
+    pod = replace(pod, rental=replace(pod.rental, host=replace(pod.host, provider="runpod")))
+    state, statements = fleets.fleet(fleets.serving(1), pod), []
+    for number in range(13):
+        credit = 50 - state.instances[1].host.price_per_hour * number / 12
+        accounts = {"runpod": Standing(), "vast": Standing(credit=credit)}
+        bill = billing(replace(state, round=number, accounts=accounts), ())
+        statements.append(Statement(number * 5 * MINUTE, 5 * MINUTE, bill))
+    return statements
+
+
+def test_the_credit_is_held_against_the_costs_at_its_own_provider():
+    statements = hour_at_two_providers()
+    costs = costs_in(statements)
+    assert costs.credit.counted == pytest.approx(costs.credit.fall) == costs.total / 2
+    assert statements[-1].billing.credit_per_hour == pytest.approx(costs.per_hour / 2)
+
+
+def test_an_hour_in_which_nothing_changed_names_each_instances_gpu_and_provider():
+    named = {each.id: (bool(each.gpu), each.provider) for each in costs_in(hour_at_two_providers()).instances}
+    assert named == {1: (True, "vast"), 2: (True, "runpod")}
 
 
 def test_billing_changes_when_the_provider_answered_and_not_when_the_round_began():

@@ -43,8 +43,14 @@ class InstanceTerms:
 @dataclass(frozen=True, slots=True)
 class Billing:
     charges: Mapping[Purpose, Mapping[int, Charge]]  # by instance
-    terms: Mapping[int, InstanceTerms]  # of the instances that came or changed in this round
+    terms: Mapping[int, InstanceTerms]  # of the instances that came or changed, and of a few others in turn
     credit: float | None  # None unless this round read it
+    elsewhere: tuple[int, ...] = ()  # the instances at other providers, which that credit does not pay for
+
+    @property
+    def credit_per_hour(self) -> float:
+        charges = (each for some in self.charges.values() for each in some.items())
+        return sum(charge.per_hour for id, charge in charges if id not in self.elsewhere)
 
     def per_hour(self, purposes: Collection[Purpose] = tuple(Purpose)) -> float:
         return sum(charge.per_hour for each in purposes for charge in self.charges.get(each, {}).values())

@@ -9,26 +9,30 @@ from fleetwarden.domain.model.state import FleetState
 
 CREDIT_UNKNOWN = "credit_unknown"  # the key of that problem
 DECIMALS = 5
+TERMS_EVERY = 12  # rounds, so that a report on the last hour can name every instance
 
 
 def billing(state: FleetState, changed: Collection[int]) -> Billing:
     charges: dict[Purpose, dict[int, Charge]] = {}
-    terms = {}
+    terms, hosts = {}, {id: instance.host for id, instance in state.instances.items()}
     for id, instance in state.instances.items():
         purpose, host, probe = _purpose(instance, state), instance.rental.host, instance.probe
         completed = probe.completed if probe and probe.serving else None  # a startup's benchmark is no work
         charges.setdefault(purpose, {})[id] = Charge(round(rent_of(instance), DECIMALS), completed)
-        if id in changed:
+        if id in changed or (id + state.round) % TERMS_EVERY == 0:
             terms[id] = terms_of(host, instance.rental.rented_at if instance.image else None)
     for launch in state.launches:
         if launch.instance_id is not None:
-            host = launch.offer.offer.host
+            host = hosts[launch.instance_id] = launch.offer.offer.host
             charge = Charge(round(host.price_per_hour, DECIMALS))
             charges.setdefault(Purpose.STARTING, {})[launch.instance_id] = charge
             terms[launch.instance_id] = terms_of(host, None)
-    # One provider's balance cannot be held against the costs at several.
-    credit_is_fresh = state.listing_known and CREDIT_UNKNOWN not in state.problems and len(state.accounts) < 2
-    return Billing(charges, terms, state.credit if credit_is_fresh else None)
+    for name, standing in state.accounts.items():
+        if standing.credit is not None:
+            is_fresh = state.listing_known and standing.listed and CREDIT_UNKNOWN not in state.problems
+            elsewhere = tuple(id for id, host in hosts.items() if host.provider != name)
+            return Billing(charges, terms, standing.credit if is_fresh else None, elsewhere)
+    return Billing(charges, terms, None)
 
 
 def rent_of(instance: Instance) -> float:

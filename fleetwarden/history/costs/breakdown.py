@@ -139,7 +139,7 @@ def _credit_check(entries: Sequence[Posting]) -> CreditCheck | None:
         # An observation repeats the last figure when the credit was not read again.
         if credit is not None and not (statement.rebuilt and readings and credit == readings[-1].credit):
             readings.append(_Reading(statement.at, credit, spent))
-        spent += each.dollars
+        spent += each.dollars - each.elsewhere
     falls = [(old, new) for old, new in pairwise(readings) if new.credit <= old.credit]
     if not falls:
         return None

@@ -26,6 +26,7 @@ class Posting:
     gap: float = 0.0  # the seconds from then until the next round
     rent: float = 0.0
     fees: float = 0.0  # for downloads
+    elsewhere: float = 0.0  # the dollars that the credit did not pay
     jobs: int = 0  # by the hosts' own counts
 
     @property
@@ -61,6 +62,7 @@ class Ledger:
         self.entries: list[Posting] = []
         self.accounts: dict[int, InstanceAccount] = defaultdict(InstanceAccount)
         self._began_at = statements[0].at
+        self._elsewhere = {id for each in statements if each.billing for id in each.billing.elsewhere}
         self._meters: dict[int, _Meter] = {}
         self._unpriced: dict[int, float] = {}  # launches, by instance, with their time
         self._in_doubt: list[tuple[float, float]] = []  # launches without a reply: time and fee
@@ -173,8 +175,10 @@ class Ledger:
             account.dollars[purpose] += rent
             account.seconds += until - since
             self.entries[-1].rent += rent
+            self.entries[-1].elsewhere += rent if id in self._elsewhere else 0.0
             self._meters[id] = _Meter(purpose, per_hour, until)
 
     def _book_fee(self, id: int, fee: float) -> None:
         self.accounts[id].dollars[Purpose.DOWNLOADS] += fee
         self.entries[-1].fees += fee
+        self.entries[-1].elsewhere += fee if id in self._elsewhere else 0.0

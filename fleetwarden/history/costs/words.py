@@ -78,7 +78,7 @@ def _credit_note(credit: CreditCheck | None, total: float) -> str:
     elif -credit.difference > AGREEMENT * credit.fall:
         note += " The provider may bill later, or less for a startup or a download that was cut short."
     if total - credit.counted > AGREEMENT * total:
-        note += f" The fleet's other {dollars(total - credit.counted)} fell outside the readings compared."
+        note += f" The fleet's other {dollars(total - credit.counted)} fell outside this comparison."
     if credit.top_ups:
         note += f" Left out: {credit.top_ups} of the intervals between rounds, in which the credit rose."
     return f"{note} {dollars(credit.left)} is left."

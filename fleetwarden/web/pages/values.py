@@ -193,7 +193,7 @@ class Pages:
 
         found = await self._feed.look_up(("costs", span), state.round, read)
         notes = cost_notes(found.value) if found.value else []
-        return {"span": span, "lookup": found, "notes": notes, "per_hour": billing(state, ()).per_hour()}
+        return {"span": span, "lookup": found, "notes": notes, "billing": billing(state, ())}
 
     def _news_of(self, instance_id: int) -> object:
         """Changes whenever the instance's life may have grown."""
