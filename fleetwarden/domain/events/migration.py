@@ -18,10 +18,8 @@ def upgraded(state: FleetState) -> FleetState:
         return state
     standing, fault = Standing(credit=state.credit, rebuffs=state.rebuffs), state.fault
     if fault and fault.kind == "credit":
-        standing, fault = (
-            replace(standing, credit=fault.credit, refused_at=fault.tried_at or fault.since),
-            None,
-        )
+        standing = replace(standing, credit=fault.credit, refused_at=fault.tried_at or fault.since)
+        fault = None
     return numbered(replace(state, format=STATE_FORMAT, fault=fault, accounts={FIRST_PROVIDER: standing}))
 
 
